@@ -9,7 +9,7 @@ from dcnn.core.problem import Problem, Variable
 from dcnn.core.scaling import Scaling
 from dcnn.engine.scheduler import InProcess
 from dcnn.kernels import gaps, packed
-from dcnn.kernels.blocks import DenseBlock, SparseBlock, evaluate, listed
+from dcnn.kernels.blocks import DenseBlock, SparseBlock, evaluate, listed, other_axes
 from dcnn.kernels.kriging import Basis, Field, Spectrum, krige
 from dcnn.passes.staged import Staged
 from dcnn.passes.training import TrainingSet
@@ -34,9 +34,11 @@ def test_both_kinds_of_block_contract_like_einsum(seed):
             others = [*operands[: 2 * axis], *operands[2 * axis + 2 :], np.ones(width), [order]]
             residuals = np.nan_to_num(values - fitted)
             expected = np.einsum(residuals, list(range(order)), *others, [axis, order])
-            found = block.correlations(tables, tables, axis)
+            found = block.correlations(tables, other_axes(tables, axis), axis)
             np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max() + 1e-4)
-            for power, found in enumerate(block.moments([tables] * 3, axis)):
+            thrice = [np.tile(table, 3) for table in other_axes(tables, axis)]
+            sums = block.moments(thrice, (width, 2 * width), axis)
+            for power, found in enumerate(np.hsplit(sums, 3)):
                 powers = np.where(np.isnan(values), 0, values**power)
                 expected = np.einsum(powers, list(range(order)), *others, [axis, order])
                 np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import count
-from operator import call
+from threading import Event
 from typing import Any, Protocol
 from uuid import uuid4
 
@@ -54,6 +54,28 @@ if hasattr(os, "register_at_fork"):  # threads do not survive a fork
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+def _shared_out(tasks: list[Task], helpers: int, pool: ThreadPoolExecutor) -> list[Any]:
+    """Run tasks on this thread and some of the pool's, which take a while to wake."""
+    results: list[Any] = [None] * len(tasks)
+    places, is_over = count(), Event()
+
+    def work() -> None:
+        try:
+            while not is_over.is_set() and (place := next(places)) < len(tasks):
+                results[place] = tasks[place]()
+        finally:  # after an error or Ctrl-C, the others stop too
+            is_over.set()
+
+    futures = [pool.submit(work) for _ in range(helpers)]
+    try:
+        work()
+    finally:
+        for future in futures:
+            if not future.cancel():
+                future.result()
+    return results
+
+
 class InProcess:
     def __init__(self, memory: int | None = None) -> None:
         self.threads = CPU_COUNT
@@ -62,8 +84,8 @@ class InProcess:
     def compute(self, graph: Graph, keys: Sequence[Any], work: float = 1e99) -> list[Any]:
         # Most passes are a few independent tasks, which take less time than ordering them does.
         if all(isinstance(task, Task) and not task.dependencies for task in graph.values()):
-            run = map if len(keys) == 1 or work < _THREADED_WORK else _pool(self.threads).map
-            return list(run(call, [graph[key] for key in keys]))
+            helpers = min(len(keys), self.threads) - 1 if work >= _THREADED_WORK else 0
+            return _shared_out([graph[key] for key in keys], helpers, _pool(self.threads))
         return list(dask.threaded.get(graph, list(keys), pool=_pool(self.threads)))
 
     def keep(self, graph: Graph, keys: Sequence[Any]) -> list[Any]:

@@ -2,13 +2,12 @@
 
 A table has a row per position and any number of columns. Contracting "to an axis" gives, for
 each row of that axis and each column, the sum over the row's cells of a value times the product
-of the other axes' entries.
+of the other axes' entries. It takes the tables of `other_axes` only.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
-from itertools import accumulate
 from math import prod
 
 import numpy as np
@@ -16,7 +15,6 @@ import numpy as np
 from dcnn.core.cells import Cells, Where
 from dcnn.core.records import Array
 from dcnn.kernels import compiled
-from dcnn.kernels.lanes import LANES
 
 Tables = Sequence[Array]
 
@@ -37,10 +35,11 @@ class DenseBlock:
     def nbytes(self) -> int:
         return 2 * self.values.nbytes
 
-    def moments(self, by_power: Sequence[Tables], axis: int) -> list[Array]:
-        """The values' powers 0, 1 and 2, each contracted with its own tables."""
+    def moments(self, others: Tables, ends: tuple[int, int], axis: int) -> Array:
+        """The mask, the values and their squares, each with its own range of the columns."""
         powers = (self.mask, self.values, self.values**2)
-        return [_contract(values, tables, axis) for values, tables in zip(powers, by_power)]
+        parts = zip(powers, zip(*(np.hsplit(table, ends) for table in others), strict=True))
+        return np.hstack([_contract(values, tables, axis) for values, tables in parts])
 
     def correlations(self, atoms: Tables, probes: Tables, axis: int) -> Array:
         """What the sum of `atoms` leaves of the values, contracted with `probes`."""
@@ -51,65 +50,69 @@ class DenseBlock:
 
 @dataclass(frozen=True)
 class SparseBlock:
-    """Observed cells, as rows of one table in which the tables of all axes are stacked."""
+    """Observed cells. For each axis that is asked for, it keeps a copy in runs of one row each,
+    so that a row's sums stay in registers."""
 
-    values: Array
-    rows: tuple[Array, ...]
-    shape: tuple[int, ...]
+    cells: Cells
+    _runs: dict[int, tuple[Array, Array, Array]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, cells: Cells) -> "SparseBlock":
-        values = np.ascontiguousarray(cells.values, np.float32)
-        return cls(values, _stacked_rows(cells.index, cells.shape), cells.shape)
+        index = np.ascontiguousarray(cells.index, np.int32)
+        return cls(Cells(index, _single(cells.values), cells.shape))
+
+    @staticmethod
+    def bytes_per_cell(order: int) -> int:
+        return 4 * (order**2 + order + 1)
 
     @property
     def nbytes(self) -> int:
-        return (1 + len(self.rows)) * self.values.nbytes
+        return self.bytes_per_cell(len(self.cells.shape)) * len(self.cells)
 
-    def moments(self, by_power: Sequence[Tables], axis: int) -> list[Array]:
-        table, starts = _stack(by_power)
-        sums = self._contract(self.values, table, starts[1:3], axis)
-        return [sums[:, k : k + tables[0].shape[1]] for k, tables in zip(starts, by_power)]
+    def moments(self, others: Tables, ends: tuple[int, int], axis: int) -> Array:
+        powers = _powers(*ends, others[0].shape[1])
+        return compiled.contract_runs(*self._along(axis), _singles(others), powers)
 
     def correlations(self, atoms: Tables, probes: Tables, axis: int) -> Array:
-        residuals = self.values - compiled.evaluate_cells(self.rows, _stack([atoms])[0])
-        table, ends = _stack([probes])
-        return self._contract(residuals, table, ends, axis)[:, : probes[0].shape[1]]
+        starts, index, values = self._along(axis)
+        own, others = _single(atoms[axis]), _singles(other_axes(atoms, axis))
+        residuals = values - compiled.evaluate_runs(starts, index, own, others)
+        powers = _powers(0, probes[0].shape[1], probes[0].shape[1])
+        return compiled.contract_runs(starts, index, residuals, _singles(probes), powers)
 
-    def _contract(self, values: Array, table: Array, ends: list[int], axis: int) -> Array:
-        start, out = sum(self.shape[:axis]), _aligned_zeros(table.shape)
-        others = self.rows[:axis] + self.rows[axis + 1 :]
-        if not others:  # the product of no rows is 1
-            others, table = self.rows, np.ones_like(table)
-        compiled.contract_cells(others, self.rows[axis], values, table, np.array(ends), out)
-        return out[start : start + self.shape[axis]]
-
-
-def _stacked_rows(index: Array, shape: Sequence[int]) -> tuple[Array, ...]:
-    starts = accumulate(shape, initial=0)
-    return tuple(np.add(row, start, dtype=np.int32) for row, start in zip(index, starts))
+    def _along(self, axis: int) -> tuple[Array, Array, Array]:
+        if axis not in self._runs:
+            index, values, length = self.cells.index, self.cells.values, self.cells.shape[axis]
+            self._runs[axis] = compiled.group_by_row(index, values, axis, length)
+        return self._runs[axis]
 
 
-def _stack(groups: Sequence[Tables]) -> tuple[Array, list[int]]:
-    """Axes under each other, groups side by side in whole lanes, and where each group starts."""
-    widths = [tables[0].shape[1] for tables in groups]
-    starts = list(accumulate((-(-width // LANES) * LANES for width in widths), initial=0))
-    stacked = _aligned_zeros((sum(map(len, groups[0])), starts[-1]))
-    for tables, start, width in zip(groups, starts, widths):
-        np.concatenate(tables, out=stacked[:, start : start + width], casting="same_kind")
-    return stacked, starts
+def other_axes(tables: Tables, axis: int) -> Tables:
+    """All tables but that of `axis`. For a vector, a row of ones stands for the empty product."""
+    return [*tables[:axis], *tables[axis + 1 :]] or [np.ones_like(tables[0], shape=(1, *tables[0].shape[1:]))]
 
 
-def _aligned_zeros(shape: tuple[int, ...]) -> Array:
-    """Lanes that straddle two cache lines load at half speed."""
-    spare = np.zeros(prod(shape) + LANES, np.float32)
-    skip = -spare.__array_interface__["data"][0] // 4 % LANES
-    return spare[skip : skip + prod(shape)].reshape(shape)
+@cache
+def _powers(linear: int, square: int, width: int) -> Array:
+    return np.repeat(np.eye(3, dtype=np.float32), np.diff([0, linear, square, width]), axis=1)
+
+
+def _single(array: Array) -> Array:
+    return np.ascontiguousarray(array, np.float32)
+
+
+def _singles(tables: Tables) -> tuple[Array, ...]:
+    return tuple(map(_single, tables))
+
+
+def places_of(mask: Array) -> Array:
+    """The flat positions at which `mask` is true."""
+    return compiled.true_places(np.ascontiguousarray(mask).reshape(-1), np.count_nonzero(mask))
 
 
 def listed(block: Array, flat: Array) -> Cells:
-    """The cells of a dense block at rising flat positions."""
-    index = compiled.unravel_sorted(flat, np.array(block.shape))
+    """The cells of a dense block at flat positions."""
+    index = compiled.unravel(flat, np.array(block.shape))
     return Cells(index, block.reshape(-1).take(flat), block.shape)
 
 
@@ -120,8 +123,9 @@ def evaluate(tables: Tables, where: Where) -> Array:
     """The sum over columns of the product of each cell's rows."""
     if isinstance(where, tuple):
         return _evaluate_box([table[side] for table, side in zip(tables, where)])
-    rows = _stacked_rows(where, [len(table) for table in tables])
-    return compiled.evaluate_cells(rows, _stack([tables])[0])
+    starts, ones = np.array([0, where.shape[1]]), np.ones((1, tables[0].shape[1]), np.float32)
+    index = np.ascontiguousarray(where, np.int32)
+    return compiled.evaluate_runs(starts, index, ones, _singles(tables))
 
 
 def _khatri_rao(tables: Tables, width: int) -> Array:
@@ -140,17 +144,17 @@ def _squarest_split(shape: tuple[int, ...]) -> int:
     return min(range(len(shape) + 1), key=lambda k: prod(shape[:k]) + prod(shape[k:]))
 
 
-def _contract(values: Array, tables: Tables, axis: int) -> Array:
-    split, width = _squarest_split(values.shape), tables[0].shape[1]
+def _contract(values: Array, others: Tables, axis: int) -> Array:
+    split, width = max(_squarest_split(values.shape), 1), others[0].shape[1]
     matrix = values.reshape(prod(values.shape[:split]), -1)
     if axis < split:
-        partial, first, last = matrix @ _khatri_rao(tables[split:], width), 0, split
+        partial, near = matrix @ _khatri_rao(others[split - 1 :], width), others[: split - 1]
     else:
-        partial, first, last = matrix.T @ _khatri_rao(tables[:split], width), split, len(tables)
-    if last - first == 1:
+        partial, near = matrix.T @ _khatri_rao(others[:split], width), others[split:]
+        axis -= split
+    if not near:
         return partial
-    before = _khatri_rao(tables[first:axis], width)
-    after = _khatri_rao(tables[axis + 1 : last], width)
+    before, after = _khatri_rao(near[:axis], width), _khatri_rao(near[axis:], width)
     return compiled.fold_sides(partial.reshape(len(before), -1, len(after), width), before, after)
 
 

@@ -3,65 +3,153 @@
 The loops are serial and release the GIL: Dask supplies the parallelism.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
 from dcnn.core.records import Array
-from dcnn.kernels.lanes import LANES, load, splat, store, total
+from dcnn.kernels.lanes import LANES, load, load_some, splat, store, store_some, total
 
 kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+inlined = njit(inline="always")
 
 
 @kernel
-def unravel_sorted(flat: Array, shape: Array) -> Array:
-    """(order, cells) positions of rising flat ones. Carrying spares a division per axis."""
-    index, place = np.empty((len(shape), len(flat)), np.int32), np.zeros(len(shape), np.int64)
-    last, line_start = len(shape) - 1, 0
-    for cell in range(len(flat)):
-        if flat[cell] - line_start >= shape[last]:
-            line = flat[cell] // shape[last]
-            line_start = line * shape[last]
-            for axis in range(last - 1, -1, -1):
-                line, place[axis] = divmod(line, shape[axis])
-        place[last] = flat[cell] - line_start
-        for axis in range(len(shape)):
-            index[axis, cell] = place[axis]
+def true_places(flags: Array, count: int) -> Array:
+    """`np.flatnonzero` without the branch that scattered gaps would mispredict."""
+    places, found = np.empty(count + 1, np.int64), np.uint64(0)
+    for place in range(len(flags)):
+        places[found] = place
+        found += np.uint64(flags[place])
+    return places[:count]
+
+
+@kernel
+def unravel(flat: Array, shape: Array) -> Array:
+    """(order, cells) positions of flat ones. Floats divide many at a time, and exactly here."""
+    index, rest = np.empty((len(shape), len(flat)), np.int32), flat.astype(np.float64)
+    for axis in range(len(shape) - 1, -1, -1):
+        length, own = float(shape[axis]), index[axis]
+        for cell in range(len(flat)):
+            line = np.floor(rest[cell] / length)
+            own[cell], rest[cell] = np.int32(rest[cell] - line * length), line
     return index
 
 
 @kernel
-def contract_cells(
-    rows: tuple[Array, ...], targets: Array, values: Array, table: Array, ends: Array, out: Array
-) -> None:
-    """Add to row `targets[cell]` of `out` the product of the cell's `rows` of `table`.
+def group_by_row(index: Array, values: Array, axis: int, length: int) -> tuple[Array, Array, Array]:
+    """A counting sort along `axis`: where each row's run starts, the cells' positions along the
+    other axes, and their values."""
+    starts, rows = np.zeros(length + 1, np.int64), index[axis].view(np.uint32)
+    for row in rows:
+        starts[row + 1] += 1
+    for row in range(length):
+        starts[row + 1] += starts[row]
+    order, free = np.empty(len(rows), np.uint32), starts.astype(np.uint32)
+    for cell in range(len(rows)):
+        order[free[rows[cell]]] = cell
+        free[rows[cell]] += np.uint32(1)
+    others = np.zeros((max(len(index) - 1, 1), len(rows)), np.int32)
+    for k in range(len(index) - 1):
+        _gather(index[k + (k >= axis)], order, others[k])
+    return starts, others, _gather(values, order, np.empty_like(values))
 
-    Columns from `ends[0]` on are also multiplied by the cell's value, and those from `ends[1]`
-    on by its square. `rows` is a tuple so that each order gets its own unrolled loop.
-    """
-    width, plain, linear = table.shape[1], ends[0], ends[1]
-    for cell in range(len(values)):
-        value, target = splat(values[cell]), targets[cell] * width
-        for column in range(0, width, LANES):
-            product = load(table, rows[0][cell] * width + column)
-            for axis in range(1, len(rows)):
-                product = product * load(table, rows[axis][cell] * width + column)
-            if column >= plain:
-                product = product * (value if column < linear else value * value)
-            store(out, target + column, load(out, target + column) + product)
+
+@inlined
+def _gather(source: Array, order: Array, out: Array) -> Array:
+    for place in range(len(order)):
+        out[place] = source[order[place]]
+    return out
 
 
 @kernel
-def evaluate_cells(rows: tuple[Array, ...], table: Array) -> Array:
-    """For each cell, the sum over columns of the product of its `rows` of `table`."""
-    out, width = np.empty(len(rows[0]), np.float32), table.shape[1]
-    for cell in range(len(out)):
-        sums = splat(np.float32(0))
-        for column in range(0, width, LANES):
-            product = load(table, rows[0][cell] * width + column)
-            for axis in range(1, len(rows)):
-                product = product * load(table, rows[axis][cell] * width + column)
-            sums = sums + product
-        out[cell] = total(sums)
+def _strips(count: int, rows: int) -> Array:
+    """Room for one strip of columns of each table. Lanes across two cache lines load slowly."""
+    spare = np.zeros((count * rows + 1) * LANES, np.float32)
+    skip = -np.int64(spare.ctypes.data) // 4 % LANES
+    return spare[skip : skip + count * rows * LANES]
+
+
+@kernel
+def _cut_strip(table: Array, column: int, strips: Array, start: int) -> None:
+    width = table.shape[1]
+    for row in range(len(table)):
+        strip = load_some(table, row * width + column, width - column)
+        store(strips, (start + row) * LANES, strip)
+
+
+@inlined
+def _product(strips: Array, rows: int, index: Array, count: int, cell: int) -> Any:
+    product = load(strips, index[0, np.uint64(cell)] * LANES)
+    for k in range(1, count):
+        product = product * load(strips, (k * rows + index[k, np.uint64(cell)]) * LANES)
+    return product
+
+
+@kernel
+def contract_runs(
+    starts: Array, index: Array, values: Array, tables: tuple[Array, ...], powers: Array
+) -> Array:
+    """For each run of cells and each column, the sum of the product of the cells' rows of
+    `tables`, times a power of their values: `powers[p]` is 1 in the columns of power p.
+
+    It takes a strip of columns at a time, which fits the processor's first cache. `tables` is a
+    tuple so that each order gets its own unrolled loop.
+    """
+    count, width, rows = len(tables), powers.shape[1], 0
+    for table in tables:
+        rows = max(rows, len(table))
+    strips, out = _strips(count, rows), np.empty((len(starts) - 1, width), np.float32)
+    for column in range(0, width, LANES):
+        left = width - column
+        for k in range(count):
+            _cut_strip(tables[k], column, strips, k * rows)
+        plain, linear = load_some(powers, column, left), load_some(powers, width + column, left)
+        square = load_some(powers, 2 * width + column, left)
+        is_weighted = total(linear + square) > 0
+        for run in range(len(out)):
+            sums = other_sums = splat(np.float32(0))  # two, as each addition waits for the last
+            for cell in range(starts[run], starts[run + 1]):
+                product = _product(strips, rows, index, len(tables), cell)
+                if is_weighted:
+                    value = splat(values[np.uint64(cell)])
+                    product = product * (plain + value * (linear + value * square))
+                sums, other_sums = other_sums, sums + product
+            store_some(out, run * width + column, left, sums + other_sums)
+    return out
+
+
+@kernel
+def evaluate_runs(starts: Array, index: Array, weights: Array, tables: tuple[Array, ...]) -> Array:
+    """For each cell, the product of its rows of `tables`, summed with its run's `weights`."""
+    count, width, rows = len(tables), weights.shape[1], 0
+    for table in tables:
+        rows = max(rows, len(table))
+    strips, out = _strips(count, rows), np.zeros(index.shape[1], np.float32)
+    for column in range(0, width, LANES):
+        for k in range(count):
+            _cut_strip(tables[k], column, strips, k * rows)
+        for run in range(len(weights)):
+            own = load_some(weights, run * width + column, width - column)
+            for cell in range(starts[run], starts[run + 1]):
+                product = _product(strips, rows, index, len(tables), cell)
+                out[np.uint64(cell)] += total(own * product)
+    return out
+
+
+@kernel
+def moment_columns(means: Array, seconds: Array, precisions: Array) -> Array:
+    """Per row: 1, and then its second moments, its means and 1, all times its precision."""
+    split = 1 + seconds.shape[1]
+    out = np.ones((len(means), split + means.shape[1] + 1), np.float32)
+    for row in range(len(out)):
+        out[row, -1] = precision = np.float32(precisions[row])
+        first, second = out[row, 1:], out[row, split:]
+        for column in range(seconds.shape[1]):
+            first[column] = precision * seconds[row, column]
+        for column in range(means.shape[1]):
+            second[column] = precision * means[row, column]
     return out
 
 

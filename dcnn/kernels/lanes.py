@@ -10,12 +10,14 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INT = ir.IntType(32)
 _FUSABLE = ("contract",)
 
 
@@ -38,7 +40,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 def _shuffle(builder: Any, vector: Any, picks: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), LANES)(picks))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_INT, LANES)(picks))
 
 
 @intrinsic
@@ -59,12 +61,45 @@ def store(typer: Any, array: Any, start: Any, value: Any) -> Any:
     return types.void(array, types.intp, lanes), emit
 
 
+def _call_masked(builder: Any, verb: str, result: Any, operands: list[Any]) -> Any:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    name = f"llvm.masked.{verb}.v{LANES}f32.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+
+def _first(builder: Any, count: Any) -> Any:
+    """A mask of the first `count` lanes."""
+    kind = ir.VectorType(_INT, LANES)
+    bound = builder.insert_element(kind(None), builder.trunc(count, _INT), _INT(0))
+    return builder.icmp_signed("<", kind(list(range(LANES))), _shuffle(builder, bound, [0] * LANES))
+
+
+@intrinsic
+def load_some(typer: Any, array: Any, start: Any, count: Any) -> Any:
+    """`load`, of no more than `count` values. The other lanes are 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place, mask = _address(context, builder, signature, args), _first(builder, args[2])
+        return _call_masked(builder, "load", _VECTOR, [place, _INT(4), mask, _VECTOR(None)])
+
+    return lanes(array, types.intp, types.intp), emit
+
+
+@intrinsic
+def store_some(typer: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place, mask = _address(context, builder, signature, args), _first(builder, args[2])
+        _call_masked(builder, "store", ir.VoidType(), [args[3], place, _INT(4), mask])
+
+    return types.void(array, types.intp, types.intp, lanes), emit
+
+
 @intrinsic
 def splat(typer: Any, value: Any) -> Any:
     """One value in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), args[0], ir.IntType(32)(0))
+        first = builder.insert_element(_VECTOR(None), args[0], _INT(0))
         return _shuffle(builder, first, [0] * LANES)
 
     return lanes(types.float32), emit
@@ -78,7 +113,7 @@ def total(typer: Any, value: Any) -> Any:
         sums = args[0]
         for half in (8, 4, 2, 1):
             sums = builder.fadd(sums, _shuffle(builder, sums, [k ^ half for k in range(LANES)]))
-        return builder.extract_element(sums, ir.IntType(32)(0))
+        return builder.extract_element(sums, _INT(0))
 
     return types.float32(lanes), emit
 

@@ -12,7 +12,7 @@ from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
 from dcnn.engine.graphs import Source, windows
 from dcnn.engine.scheduler import Engine, Graph, add_task, literal
-from dcnn.kernels.blocks import listed
+from dcnn.kernels.blocks import listed, places_of
 
 _GLANCE = (2**17, 2**22)  # cells, at least and at most
 _GLANCE_PER_ROW = 150
@@ -87,7 +87,7 @@ def within(block: Array | Cells, domain: Array | None) -> Array | Cells:
 def draw_cells(block: Array | Cells, count: int, random: np.random.Generator) -> Cells:
     """At most `count` of a block's observed cells, drawn evenly, in their order."""
     values = block.values if isinstance(block, Cells) else block
-    return _drawn(block, np.flatnonzero(values == values), count, random)
+    return _drawn(block, places_of(values == values), count, random)
 
 
 def _drawn(block: Array | Cells, flat: Array, count: int, random: np.random.Generator) -> Cells:
@@ -109,7 +109,7 @@ def _survey(
     block = block if isinstance(block, Cells) else np.ascontiguousarray(block)
     values = block.values if isinstance(block, Cells) else block
     observed = values == values
-    flat = np.flatnonzero(observed)
+    flat = places_of(observed)
     known = values.reshape(-1).take(flat)
     least, most = float(known.min(initial=np.inf)), float(known.max(initial=-np.inf))
     if least == -np.inf or most == np.inf:

@@ -18,8 +18,8 @@ from dcnn.core.scaling import Scaling
 from dcnn.engine.graphs import add_sum, windows
 from dcnn.engine.pieces import PieceStore
 from dcnn.engine.scheduler import Engine, Graph, add_task, literal
-from dcnn.kernels import packed
-from dcnn.kernels.blocks import Block, DenseBlock, SparseBlock, Tables, listed
+from dcnn.kernels import compiled, packed
+from dcnn.kernels.blocks import Block, DenseBlock, SparseBlock, Tables, listed, other_axes, places_of
 from dcnn.passes.staged import Staged
 from dcnn.passes.survey import domain_of, within
 
@@ -92,11 +92,11 @@ class TrainingSet:
         """
         posterior = fit.posterior
 
-        def tables(v: int, dims: tuple[str, ...]) -> list[Tables]:
-            means = [fit.factors[dim] for dim in dims]
-            if posterior is None:
-                return [means]
-            return [means, [posterior.seconds[dim] for dim in dims], posterior.noise_factors[v]]
+        def tables(v: int, dims: tuple[str, ...], axis: int) -> list[Tables]:
+            kinds: list[Tables] = [[fit.factors[dim] for dim in dims]]
+            if posterior is not None:
+                kinds += [[posterior.seconds[dim] for dim in dims], posterior.noise_factors[v]]
+            return [_without_rows(kind, axis) for kind in kinds]
 
         split = 1 + packed.length(fit.atoms + 1)
         sums = self._reduce("moments", _moments, round_, tables, split + fit.atoms + 2)
@@ -108,10 +108,10 @@ class TrainingSet:
     def correlations(self, round_: Round, fit: Fit, probes: dict[str, Array]) -> dict[int, Array]:
         """One pass: each variable's residuals, contracted with its other dimensions' probes."""
 
-        def tables(v: int, dims: tuple[str, ...]) -> list[Tables]:
+        def tables(v: int, dims: tuple[str, ...], axis: int) -> list[Tables]:
             means = [fit.factors[dim] for dim in dims]
             means[0] = means[0] * fit.weights[v]
-            return [means, [probes[dim] for dim in dims]]
+            return [means, _without_rows([probes[dim] for dim in dims], axis)]
 
         width = next(iter(probes.values())).shape[1]
         return self._reduce("contract", _correlations, round_, tables, width)
@@ -121,26 +121,17 @@ class TrainingSet:
         label: str,
         kernel: Callable[..., Array],
         round_: Round,
-        tables: Callable[[int, tuple[str, ...]], list[Tables]],
+        tables: Callable[[int, tuple[str, ...], int], list[Tables]],
         width: int,
     ) -> dict[int, Array]:
         """Sum `kernel(block, axis, *its slices of the tables)` by variable and range of rows."""
         graph: Graph = {}
         targets, keys, totals = [], [], {}
-        slices: dict[tuple[int, int, int], Array] = {}
-
-        def cut(table: Array, side: slice) -> Array:  # one object, so the graph pickles it once
-            return slices.setdefault((id(table), side.start, side.stop), table[side])
-
         for dim, members in round_.items():
             for v in members:
                 part = self.parts[v]
-                axis, whole = part.variable.dims.index(dim), tables(v, part.variable.dims)
-                calls: dict[tuple[int, int], list[tuple[Any, ...]]] = {}
-                for box, block in zip(part.boxes, part.blocks):
-                    own = [literal(list(map(cut, kind, box))) for kind in whole]
-                    rows = (box[axis].start, box[axis].stop)
-                    calls.setdefault(rows, []).append((block, literal(axis), *own))
+                axis = part.variable.dims.index(dim)
+                calls = _calls_by_rows(part, axis, tables(v, part.variable.dims, axis))
                 for rows, group in calls.items():
                     terms = add_sum(graph, label, kernel, group, len(part.boxes))
                     keys += [term.key for term in terms]
@@ -151,6 +142,20 @@ class TrainingSet:
             totals[v][span] += total
         self.tally.passes += cells / self.cells_in_all
         return totals
+
+
+def _calls_by_rows(part: Part, axis: int, kinds: list[Tables]) -> dict[tuple[int, int], list[Any]]:
+    """A kernel's arguments for each block, by the block's range of rows along `axis`."""
+    slices: dict[tuple[int, int], Array] = {}
+
+    def cut(table: Array, side: slice) -> Array:  # one object, so the graph pickles it once
+        return slices.setdefault((id(table), side.start), table[side])
+
+    calls: dict[tuple[int, int], list[Any]] = {}
+    for box, block in zip(part.boxes, part.blocks):
+        own = [literal(list(map(cut, kind, box))) for kind in kinds]
+        calls.setdefault((box[axis].start, box[axis].stop), []).append((block, literal(axis), *own))
+    return calls
 
 
 def _part(
@@ -165,7 +170,7 @@ def _part(
     for box, count, raw in zip(boxes, counts, windows(graph, staged.source, boxes)):
         is_dense = not staged.is_listed and count >= _DENSE_FROM * prod(extent(box))
         view = (is_dense, scaling.at(box), domain_of(variable, box), hidden and hidden.crop(box))
-        size = 8 * prod(extent(box)) if is_dense else 4 * (1 + variable.order) * count
+        size = 8 * prod(extent(box)) if is_dense else SparseBlock.bytes_per_cell(variable.order) * count
         if size <= room or not isinstance(staged.source, PieceStore):
             room -= size
             kept[len(blocks)] = add_task(graph, "load", _load, raw, *map(literal, view)).key
@@ -197,7 +202,7 @@ def _load(
         observed = raw == raw
         if hidden:
             observed[*hidden.index] = False
-        cells = listed(raw, np.flatnonzero(observed))
+        cells = listed(raw, places_of(observed))
     return SparseBlock.of(replace(cells, values=scaling.at(cells.index).forward(cells.values)))
 
 
@@ -212,6 +217,11 @@ def _among(cells: Cells, others: Cells) -> Array:
     return found
 
 
+def _without_rows(tables: Tables, axis: int) -> Tables:
+    """A contraction never reads the table of its own axis, so that one need not travel."""
+    return [table[:0] if k == axis else table for k, table in enumerate(tables)]
+
+
 def _moments(
     block: Block,
     axis: int,
@@ -219,15 +229,12 @@ def _moments(
     seconds: Tables | None = None,
     precisions: Tables | None = None,
 ) -> Array:
-    seconds = seconds or [packed.outer(rows) for rows in means]
-    scales = ones = [np.ones((len(rows), 1), np.float32) for rows in means]
-    if precisions is not None:
-        scales = [column.astype(np.float32)[:, None] for column in precisions]
-        means = [rows * scale for rows, scale in zip(means, scales)]
-        seconds = [rows * scale for rows, scale in zip(seconds, scales)]
-    counting = [np.hstack(pair) for pair in zip(ones, seconds)]
-    return np.concatenate(block.moments([counting, means, scales], axis), axis=1, dtype=np.float32)
+    means = [np.ascontiguousarray(rows, np.float64) for rows in other_axes(means, axis)]
+    seconds = other_axes(seconds, axis) if seconds else [packed.outer(rows) for rows in means]
+    precisions = other_axes(precisions, axis) if precisions else [np.ones(len(m)) for m in means]
+    others = list(map(compiled.moment_columns, means, seconds, precisions))
+    return block.moments(others, (1 + seconds[0].shape[1], others[0].shape[1] - 1), axis)
 
 
 def _correlations(block: Block, axis: int, means: Tables, probes: Tables) -> Array:
-    return block.correlations(means, probes, axis)
+    return block.correlations(means, other_axes(probes, axis), axis)

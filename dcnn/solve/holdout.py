@@ -9,7 +9,7 @@ from dcnn.core.grid import Box, relative
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
 from dcnn.kernels import gaps
-from dcnn.kernels.blocks import listed
+from dcnn.kernels.blocks import listed, places_of
 from dcnn.kernels.filler import BLIND, classify
 from dcnn.passes.study import StudyWindows
 from dcnn.passes.survey import domain_of
@@ -57,14 +57,12 @@ def shaped_holdout(study: StudyWindows, random: np.random.Generator) -> Holdout:
     gap_axis = axes[0] if axes else max(ordered, key=variable.shape.__getitem__, default=0)
 
     cores = [relative(tile, box) for tile, box in zip(study.tiles, study.boxes)]
-    counts = [int(known[core].sum()) for known, core in zip(observed, cores)]
+    counts = [np.count_nonzero(known[core]) for known, core in zip(observed, cores)]
     parts, audits = [], []
     for tile, core, count, values, holes in zip(study.tiles, cores, counts, windows, missing):
-        quota = _target(sum(counts)) * count // sum(counts)
-        flat, is_audit = _draw(
-            ~np.isnan(values[core]), holes[core], axes, quota, _SCATTERED, random
-        )
-        parts.append(listed(values[core], flat).placed(tile, variable.shape))
+        quota, own = _target(sum(counts)) * count // sum(counts), values[core].copy()
+        flat, is_audit = _draw(own == own, holes[core], axes, quota, _SCATTERED, random)
+        parts.append(listed(own, flat).placed(tile, variable.shape))
         audits.append(is_audit)
     cells, depths = Cells.joined(parts), []
     for part, box, known in zip(parts, study.boxes, observed):
@@ -121,7 +119,7 @@ def _draw(
     room = int(quota * (1 - scattered))
     for _ in range(_SHIFTS if axes else 0):
         shifted = np.roll(missing, random.integers(missing.shape), tuple(range(missing.ndim)))
-        flat = np.flatnonzero(shifted & free)
+        flat = places_of(shifted & free)
         _, gap, sizes = np.unique(
             _gap_numbers(shifted, axes, flat), return_inverse=True, return_counts=True
         )
@@ -139,7 +137,7 @@ def _draw(
     shaped = sum(map(len, cells))
     has_shapes = shaped > quota // 4  # if not, scattered cells have to serve the audit too
     count = int(quota * scattered) if has_shapes else quota - shaped
-    cells.append(random.choice(np.flatnonzero(free), count, replace=False))
+    cells.append(random.choice(places_of(free), count, replace=False))
     audits.append(random.random(count) < (0 if has_shapes else _AUDIT))
     order = np.argsort(np.concatenate(cells))
     return np.concatenate(cells)[order], np.concatenate(audits)[order]

@@ -31,6 +31,11 @@ class Slices:
     def along(cls, cells: Cells, axes: list[int]) -> "Slices":
         return cls(cells, tuple(n if k in axes else 1 for k, n in enumerate(cells.shape)))
 
+    @property
+    def _is_one(self) -> bool:
+        """The usual case, which needs no grouping."""
+        return prod(self.shape) == 1
+
     @cached_property
     def numbers(self) -> Array:
         table = np.arange(prod(self.shape)).reshape(self.shape)
@@ -41,18 +46,24 @@ class Slices:
         return self.total(np.ones(len(self.cells)))
 
     def total(self, values: Array) -> Array:
+        if self._is_one:
+            return np.full(self.shape, values.sum(dtype=np.float64))
         return np.bincount(self.numbers, values, prod(self.shape)).reshape(self.shape)
 
     def mean(self, values: Array) -> Array:
         return self.total(values) / np.maximum(self.counts, 1)
 
     def least(self, values: Array) -> Array:
+        if self._is_one:
+            return np.full(self.shape, values.min(initial=np.inf), np.float64)
         table = np.full(prod(self.shape), np.inf)
         np.minimum.at(table, self.numbers, values.astype(np.float64))
         return table.reshape(self.shape)
 
     def spread(self, table: Array) -> Array:
         """A table's entry for each cell."""
+        if self._is_one:
+            return np.broadcast_to(table.reshape(1), len(self.cells))
         return table.reshape(-1)[self.numbers]
 
     def standardise(self, values: Array) -> tuple[Array, Array, Array]:
