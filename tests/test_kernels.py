@@ -34,7 +34,7 @@ def test_both_kinds_of_block_contract_like_einsum(seed):
             others = [*operands[: 2 * axis], *operands[2 * axis + 2 :], np.ones(width), [order]]
             residuals = np.nan_to_num(values - fitted)
             expected = np.einsum(residuals, list(range(order)), *others, [axis, order])
-            found = block.correlations(tables, other_axes(tables, axis), axis)
+            found = block.minus(tables).contract(other_axes(tables, axis), axis)
             np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max() + 1e-4)
             thrice = [np.tile(table, 3) for table in other_axes(tables, axis)]
             sums = block.moments(thrice, (width, 2 * width), axis)

@@ -19,7 +19,7 @@ Graph = dict[Any, Any]
 _PROCESS = uuid4().hex[:8]
 _SERIAL = count()
 _CACHE_SHARE = 0.3  # of the memory; Dask starts to spill at 0.6, and tasks need room too
-_THREADED_WORK = 3e6  # multiply-adds below which handing a task to a thread costs more
+_THREADED_WORK = 5e6  # multiply-adds below which handing a task to a thread costs more
 
 
 def add_task(graph: Graph, label: str, function: Callable[..., Any], *args: Any) -> Task:

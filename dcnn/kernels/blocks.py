@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,55 +42,103 @@ class DenseBlock:
         parts = zip(powers, zip(*(np.hsplit(table, ends) for table in others), strict=True))
         return np.hstack([_contract(values, tables, axis) for values, tables in parts])
 
-    def correlations(self, atoms: Tables, probes: Tables, axis: int) -> Array:
-        """What the sum of `atoms` leaves of the values, contracted with `probes`."""
+    def minus(self, atoms: Tables, cap: float = np.inf) -> "DenseResiduals":
         fitted = _evaluate_box(atoms)
         fitted *= self.mask
-        return _contract(np.subtract(self.values, fitted, out=fitted), probes, axis)
+        return DenseResiduals(_capped(np.subtract(self.values, fitted, out=fitted), cap))
+
+
+@dataclass(frozen=True)
+class DenseResiduals:
+    values: Array
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    def contract(self, others: Tables, axis: int) -> Array:
+        return _contract(self.values, others, axis)
+
+
+class Runs(NamedTuple):
+    """Cells in order of their rows along one axis, so that a row's sums stay in registers."""
+
+    starts: Array  # of each row's run, and the end of the last
+    index: Array  # positions along the other axes
+    values: Array
 
 
 @dataclass(frozen=True)
 class SparseBlock:
-    """Observed cells. For each axis that is asked for, it keeps a copy in runs of one row each,
-    so that a row's sums stay in registers."""
+    """Observed cells, with a copy in runs for each axis that has been asked for."""
 
     cells: Cells
-    _runs: dict[int, tuple[Array, Array, Array]] = field(default_factory=dict)
+    _runs: dict[int, Runs] = field(default_factory=dict)
 
     @classmethod
     def of(cls, cells: Cells) -> "SparseBlock":
-        index = np.ascontiguousarray(cells.index, np.int32)
-        return cls(Cells(index, _single(cells.values), cells.shape))
+        return cls(Cells(_narrowed(cells.index, cells.shape), _single(cells.values), cells.shape))
 
     @staticmethod
-    def bytes_per_cell(order: int) -> int:
-        return 4 * (order**2 + order + 1)
+    def bytes_per_cell(shape: Sequence[int]) -> int:
+        return _index_type(shape).itemsize * len(shape) ** 2 + 4 * (len(shape) + 1)
 
     @property
     def nbytes(self) -> int:
-        return self.bytes_per_cell(len(self.cells.shape)) * len(self.cells)
+        return self.bytes_per_cell(self.cells.shape) * len(self.cells)
+
+    def runs(self, axis: int) -> Runs:
+        if axis not in self._runs:
+            index, values, length = self.cells.index, self.cells.values, self.cells.shape[axis]
+            self._runs[axis] = Runs(*compiled.group_by_row(index, values, axis, length))
+        return self._runs[axis]
 
     def moments(self, others: Tables, ends: tuple[int, int], axis: int) -> Array:
         powers = _powers(*ends, others[0].shape[1])
-        return compiled.contract_runs(*self._along(axis), _singles(others), powers)
+        return compiled.contract_runs(*self.runs(axis), _singles(others), powers)
 
-    def correlations(self, atoms: Tables, probes: Tables, axis: int) -> Array:
-        starts, index, values = self._along(axis)
-        own, others = _single(atoms[axis]), _singles(other_axes(atoms, axis))
-        residuals = values - compiled.evaluate_runs(starts, index, own, others)
-        powers = _powers(0, probes[0].shape[1], probes[0].shape[1])
-        return compiled.contract_runs(starts, index, residuals, _singles(probes), powers)
+    def minus(self, atoms: Tables, cap: float = np.inf) -> "SparseResiduals":
+        return SparseResiduals(self, _singles(atoms), cap)
 
-    def _along(self, axis: int) -> tuple[Array, Array, Array]:
-        if axis not in self._runs:
-            index, values, length = self.cells.index, self.cells.values, self.cells.shape[axis]
-            self._runs[axis] = compiled.group_by_row(index, values, axis, length)
-        return self._runs[axis]
+
+@dataclass(frozen=True)
+class SparseResiduals:
+    block: SparseBlock
+    atoms: Tables
+    cap: float
+    _values: dict[int, Array] = field(default_factory=dict)  # in the order of each axis's runs
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.atoms) * self.block.cells.values.nbytes
+
+    def contract(self, others: Tables, axis: int) -> Array:
+        starts, index, values = self.block.runs(axis)
+        if axis not in self._values:
+            own, rest = self.atoms[axis], tuple(other_axes(self.atoms, axis))
+            fitted = compiled.evaluate_runs(starts, index, own, rest)
+            self._values[axis] = _capped(values - fitted, self.cap)
+        powers = _powers(0, others[0].shape[1], others[0].shape[1])
+        return compiled.contract_runs(starts, index, self._values[axis], _singles(others), powers)
+
+
+def _capped(residuals: Array, cap: float) -> Array:
+    return residuals if cap == np.inf else np.clip(residuals, -cap, cap, out=residuals)
+
+
+def _index_type(shape: Sequence[int]) -> np.dtype:
+    return np.dtype(np.uint16 if max(shape) <= 2**16 else np.uint32)
+
+
+def _narrowed(index: Array, shape: Sequence[int]) -> Array:
+    return np.ascontiguousarray(index, _index_type(shape))
 
 
 def other_axes(tables: Tables, axis: int) -> Tables:
     """All tables but that of `axis`. For a vector, a row of ones stands for the empty product."""
-    return [*tables[:axis], *tables[axis + 1 :]] or [np.ones_like(tables[0], shape=(1, *tables[0].shape[1:]))]
+    return [*tables[:axis], *tables[axis + 1 :]] or [
+        np.ones_like(tables[0], shape=(1, *tables[0].shape[1:]))
+    ]
 
 
 @cache
@@ -117,6 +166,7 @@ def listed(block: Array, flat: Array) -> Cells:
 
 
 Block = DenseBlock | SparseBlock
+Residuals = DenseResiduals | SparseResiduals
 
 
 def evaluate(tables: Tables, where: Where) -> Array:
@@ -124,7 +174,7 @@ def evaluate(tables: Tables, where: Where) -> Array:
     if isinstance(where, tuple):
         return _evaluate_box([table[side] for table, side in zip(tables, where)])
     starts, ones = np.array([0, where.shape[1]]), np.ones((1, tables[0].shape[1]), np.float32)
-    index = np.ascontiguousarray(where, np.int32)
+    index = _narrowed(where, [len(table) for table in tables])
     return compiled.evaluate_runs(starts, index, ones, _singles(tables))
 
 

@@ -41,7 +41,7 @@ def unravel(flat: Array, shape: Array) -> Array:
 def group_by_row(index: Array, values: Array, axis: int, length: int) -> tuple[Array, Array, Array]:
     """A counting sort along `axis`: where each row's run starts, the cells' positions along the
     other axes, and their values."""
-    starts, rows = np.zeros(length + 1, np.int64), index[axis].view(np.uint32)
+    starts, rows = np.zeros(length + 1, np.int64), index[axis]
     for row in rows:
         starts[row + 1] += 1
     for row in range(length):
@@ -50,7 +50,7 @@ def group_by_row(index: Array, values: Array, axis: int, length: int) -> tuple[A
     for cell in range(len(rows)):
         order[free[rows[cell]]] = cell
         free[rows[cell]] += np.uint32(1)
-    others = np.zeros((max(len(index) - 1, 1), len(rows)), np.int32)
+    others = np.zeros((max(len(index) - 1, 1), len(rows)), index.dtype)
     for k in range(len(index) - 1):
         _gather(index[k + (k >= axis)], order, others[k])
     return starts, others, _gather(values, order, np.empty_like(values))

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from math import prod
+from operator import getitem
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
@@ -19,7 +21,16 @@ from dcnn.engine.graphs import add_sum, windows
 from dcnn.engine.pieces import PieceStore
 from dcnn.engine.scheduler import Engine, Graph, add_task, literal
 from dcnn.kernels import compiled, packed
-from dcnn.kernels.blocks import Block, DenseBlock, SparseBlock, Tables, listed, other_axes, places_of
+from dcnn.kernels.blocks import (
+    Block,
+    DenseBlock,
+    Residuals,
+    SparseBlock,
+    Tables,
+    listed,
+    other_axes,
+    places_of,
+)
 from dcnn.passes.staged import Staged
 from dcnn.passes.survey import domain_of, within
 
@@ -47,6 +58,7 @@ class Part:
     variable: Variable
     boxes: list[Box]
     blocks: list[Any]
+    is_kept: list[bool]  # in memory; the others are read again for each pass
     observed: int
 
 
@@ -105,13 +117,26 @@ class TrainingSet:
             for v, total in sums.items()
         }
 
-    def correlations(self, round_: Round, fit: Fit, probes: dict[str, Array]) -> dict[int, Array]:
+    def minus(self, fit: Fit, caps: Array | float = np.inf) -> "TrainingSet":
+        """What `fit` leaves of the cells, for `correlations`. It is kept where the blocks are."""
+        parts = []
+        for part, weights, cap in zip(self.parts, fit.weights, caps * np.ones(len(self.parts))):
+            tables = [fit.factors[dim].astype(np.float32) for dim in part.variable.dims]
+            shortest = min(tables, key=len)
+            shortest *= weights
+            tasks = [
+                Task(None, _minus, block, literal(list(map(getitem, tables, box))), float(cap))
+                for box, block in zip(part.boxes, part.blocks)
+            ]
+            blocks = _kept(self.engine, "residuals", tasks, part.is_kept)
+            parts.append(replace(part, blocks=blocks))
+        return replace(self, parts=tuple(parts))
+
+    def correlations(self, round_: Round, probes: dict[str, Array]) -> dict[int, Array]:
         """One pass: each variable's residuals, contracted with its other dimensions' probes."""
 
         def tables(v: int, dims: tuple[str, ...], axis: int) -> list[Tables]:
-            means = [fit.factors[dim] for dim in dims]
-            means[0] = means[0] * fit.weights[v]
-            return [means, _without_rows([probes[dim] for dim in dims], axis)]
+            return [_without_rows([probes[dim] for dim in dims], axis)]
 
         width = next(iter(probes.values())).shape[1]
         return self._reduce("contract", _correlations, round_, tables, width)
@@ -164,20 +189,25 @@ def _part(
     """A variable's blocks, and the bytes of cache that they leave."""
     variable, counts = staged.variable, staged.counts[staged.counts > 0].tolist()
     boxes = [box for box, count in zip(staged.grid.boxes(), staged.counts) if count]
-    graph: Graph = {}
-    blocks: list[Any] = []
-    kept = {}
-    for box, count, raw in zip(boxes, counts, windows(graph, staged.source, boxes)):
-        is_dense = not staged.is_listed and count >= _DENSE_FROM * prod(extent(box))
+    tasks, is_kept = [], []
+    for box, count, raw in zip(boxes, counts, windows({}, staged.source, boxes)):
+        shape = extent(box)
+        is_dense = not staged.is_listed and count >= _DENSE_FROM * prod(shape)
         view = (is_dense, scaling.at(box), domain_of(variable, box), hidden and hidden.crop(box))
-        size = 8 * prod(extent(box)) if is_dense else SparseBlock.bytes_per_cell(variable.order) * count
-        if size <= room or not isinstance(staged.source, PieceStore):
-            room -= size
-            kept[len(blocks)] = add_task(graph, "load", _load, raw, *map(literal, view)).key
-        blocks.append(Task(None, _load, raw, *map(literal, view)))
-    for place, block in zip(kept, engine.keep(graph, list(kept.values()))):
-        blocks[place] = block
-    return Part(variable, boxes, blocks, staged.observed), room
+        size = 8 * prod(shape) if is_dense else SparseBlock.bytes_per_cell(shape) * count
+        tasks.append(Task(None, _load, raw, *map(literal, view)))
+        is_kept.append(size <= room or not isinstance(staged.source, PieceStore))
+        room -= size * is_kept[-1]
+    blocks = _kept(engine, "load", tasks, is_kept)
+    return Part(variable, boxes, blocks, is_kept, staged.observed), room
+
+
+def _kept(engine: Engine, label: str, tasks: list[Task], is_kept: list[bool]) -> list[Any]:
+    """`tasks`, with some replaced by their results."""
+    graph: Graph = {}
+    keys = [add_task(graph, label, t.func, *t.args).key for t in compress(tasks, is_kept)]
+    results = iter(engine.keep(graph, keys))
+    return [next(results) if own else task for task, own in zip(tasks, is_kept)]
 
 
 def _load(
@@ -236,5 +266,9 @@ def _moments(
     return block.moments(others, (1 + seconds[0].shape[1], others[0].shape[1] - 1), axis)
 
 
-def _correlations(block: Block, axis: int, means: Tables, probes: Tables) -> Array:
-    return block.correlations(means, other_axes(probes, axis), axis)
+def _minus(block: Block, atoms: Tables, cap: float) -> Residuals:
+    return block.minus(atoms, cap)
+
+
+def _correlations(residuals: Residuals, axis: int, probes: Tables) -> Array:
+    return residuals.contract(other_axes(probes, axis), axis)

@@ -15,15 +15,18 @@ from dcnn.kernels.gaps import FAR
 from dcnn.passes.staged import Staged
 from dcnn.passes.study import StudyWindows
 from dcnn.passes.training import TrainingSet
-from dcnn.run.fitting import Fitter, clean_variables
+from dcnn.run.checking import checked
+from dcnn.run.fitting import Fitter
 from dcnn.run.job import Job
 from dcnn.run.preparing import Prepared
 from dcnn.solve.blend import Opinion, Panel
 from dcnn.solve.frank_wolfe import ConvexState
 from dcnn.solve.local import Local
+from dcnn.solve.strength import are_noise, clean_variables, strengths
 
 GLANCE, PLAIN, WARPED = "glance", "plain", "warped"  # the views
 _ATOMS_AT_A_GLANCE = 32
+_CAP = 1.5
 _NOTHING = Base({}, np.ones(0))
 _SPIKY = 1000  # kurtosis
 _FURTHER_FITS = 3
@@ -71,20 +74,28 @@ def study_view(
     job.driver.enter("convex fit", progress[0], middle)
     fitter = Fitter(job, name, training_set(job, items, scalings, is_final=False), panels)
     if name == GLANCE:
-        fitter = replace(fitter, most_atoms=_ATOMS_AT_A_GLANCE)
+        fitter = replace(fitter, most_atoms=_ATOMS_AT_A_GLANCE, cap=_CAP)
     # A mild warp changes the atoms too little to pay for a second path through large data.
     has_angles = any(item.variable.turn is not None for item in items)
     convex = earlier.convex if earlier and fitter.is_large and not has_angles else fitter.convex()
     main = (f"{name}/convex", convex.fit)
-    is_cut_short = convex.stop == Stop.ATOM_LIMIT and job.options.rank is None
+    is_cut_short = job.options.rank is None and _is_cut_short(convex, fitter)
     if job.options.runs("bayes") and not (is_cut_short and name == GLANCE):
         job.driver.enter("Bayesian refit", middle, progress[1])
-        main = fitter.checked(*fitter.bayes(fitter.with_main_effects(convex.fit)))
-    clean = set() if is_cut_short else clean_variables(main[1], fitter.data)
+        main = checked(fitter, *fitter.bayes(fitter.with_main_effects(convex.fit)))
+    clean = set() if is_cut_short else clean_variables(main[1], fitter.data.observed)
     for item in items:
         if item.variable.name in clean and _Advisor(job, item, fitter).is_correlated(dict([main])):
             clean.remove(item.variable.name)
     return View(name, scalings, fitter.data.observed, convex, main, clean), fitter
+
+
+def _is_cut_short(convex: ConvexState, fitter: Fitter) -> bool:
+    """Whether the path ran out of room for atoms while they were still worth having."""
+    if convex.stop != Stop.ATOM_LIMIT:
+        return False
+    fit, cells = convex.fit, fitter.data.observed
+    return not are_noise(strengths(fit, 1 / (fitter.errors(fit) + 1e-6), cells), cells).any()
 
 
 def gather_opinions(

@@ -1,7 +1,6 @@
 """Make the candidate fits of one scaling of the data, with the validation cells hidden."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -14,20 +13,18 @@ from dcnn.kernels import predict
 from dcnn.passes.training import TrainingSet
 from dcnn.run.job import Job
 from dcnn.run.plan import most_atoms
-from dcnn.solve.bayes import Bayes, BayesState, posterior_of, with_posterior
+from dcnn.solve.bayes import Bayes, BayesState, with_posterior
 from dcnn.solve.blend import Panel
 from dcnn.solve.frank_wolfe import EXACT, ROUGH, ConvexState, Effort, FrankWolfe
-from dcnn.solve.noise_floor import with_missed_atoms
+from dcnn.solve.merging import merged_into
 from dcnn.solve.norms import Norm
 from dcnn.solve.path import Path
+from dcnn.solve.strength import strongest
 from dcnn.solve.textbook import Textbook
-from dcnn.solve.twins import without_twins
 from dcnn.solve.weights import Iterate
 
 _MANY_CELLS = 300_000
-_SECOND_LOOKS = 4
 _SWEEPS, _FEWER_SWEEPS = 25, 10
-_STRONG, _ABSENT = 20, 2  # an atom's energy in a variable, over what noise would give it
 
 
 def is_large(data: TrainingSet) -> bool:
@@ -55,6 +52,7 @@ class Fitter:
     panels: dict[str, Panel]
     attempt: int = 0  # sets the oracle's starts apart
     most_atoms: int = MOST_ATOMS  # if the user gave no rank
+    cap: float = np.inf  # see `FrankWolfe`
 
     @property
     def is_large(self) -> bool:
@@ -71,7 +69,7 @@ class Fitter:
             zero = Iterate.zero(Fit.empty(data.problem), norm, has_offsets=False)
             return loop(f"{self.name}/convex", lambda: solver.start(zero, norm), solver.step)
         validation = {name: self.panels[name].tuning_cells for name in data.problem.names}
-        solver = replace(solver, seed=options.seed + 7919 * self.attempt)
+        solver = replace(solver, seed=options.seed + 7919 * self.attempt, cap=self.cap)
         if options.rank is None:
             solver = replace(solver, atom_limit=min(solver.atom_limit, self.most_atoms))
         # Spare room lets true atoms in beside early false ones. Only the strongest stay.
@@ -80,7 +78,7 @@ class Fitter:
         end = loop(f"{self.name}/path", path.start, path.step)
         iterate, stop = end.best.iterate, end.stop
         if iterate.fit.atoms > solver.atom_limit and not options.runs("bayes"):
-            kept = _strongest(iterate.fit, data)[: solver.atom_limit]
+            kept = strongest(iterate.fit, data.observed)[: solver.atom_limit]
             iterate = replace(iterate, fit=iterate.fit.keep(kept), balls=iterate.balls[kept])
             stop = Stop.ATOM_LIMIT
         return ConvexState(iterate, end.best.norm, end.steps, stop, end.best.noise)
@@ -90,48 +88,21 @@ class Fitter:
         name = f"{self.name}/bayes/{label}"
 
         def begin() -> BayesState:
-            return BayesState(with_posterior(start, self._errors(start)))
+            return BayesState(with_posterior(start, self.errors(start)))
 
         sweeps = _FEWER_SWEEPS if self.is_large or not label.startswith("all") else _SWEEPS
         fit = self.job.driver.loop(name, begin, Bayes(self.data, sweeps).step).fit
         if (rank := self.job.options.rank) is not None and fit.atoms > rank:
-            return self.bayes(fit.keep(_strongest(fit, self.data)[:rank]), f"{label}/cut")
+            cells = self.data.observed
+            return self.bayes(merged_into(fit, strongest(fit, cells)[:rank], cells), f"{label}/cut")
         return name, fit
 
     def afresh(self, attempt: int) -> dict[str, Fit]:
         """Another fit from other starts, and the same with a quarter of its atoms."""
         other = replace(self, name=f"{self.name}/again{attempt}", attempt=attempt)
         key, fit = other.bayes(other.convex().fit)
-        few = fit.keep(_strongest(fit, self.data)[: fit.atoms // 4])
+        few = fit.keep(strongest(fit, self.data.observed)[: fit.atoms // 4])
         return dict([(key, fit), other.bayes(few, "few")])
-
-    def checked(self, key: str, fit: Fit) -> tuple[str, Fit]:
-        """Look again at a refit that seems clean, and so will stand alone.
-
-        It may hold one component twice. And false atoms may have filled the path's room before
-        the true ones were all found, so the last word is the oracle's.
-        """
-        if not clean_variables(fit, self.data):
-            return key, fit
-        if start := without_twins(fit, _strongest(fit, self.data)):
-            other, refit = self.bayes(start, "all/merged")
-            if self._noise(refit) < 1.03 * self._noise(fit):
-                key, fit = other, refit
-        for attempt in range(_SECOND_LOOKS):
-            random = generator(self.job.options.seed, "missed", attempt)
-            look = partial(with_missed_atoms, self.data, fit, random)
-            if (start := self.job.driver.once(f"{self.name}/missed/{attempt}", look)) is None:
-                break
-            other, refit = self.bayes(start, f"all/{attempt}")
-            if self.data.observed @ (self._errors(refit) - 0.99 * self._errors(fit)) > 0:
-                break
-            key, fit = other, refit
-        return key, fit
-
-    def _noise(self, fit: Fit) -> float:
-        """The noise variance, as a geometric mean in which no large variable drowns the rest."""
-        weights = np.minimum(self.data.observed, 2000)
-        return float(np.exp(-np.average(np.log(posterior_of(fit).noise_levels), weights=weights)))
 
     def with_main_effects(self, fit: Fit) -> Fit:
         """`fit`, or if it has no atoms, one per dimension that varies along that one alone.
@@ -150,14 +121,14 @@ class Fitter:
 
     def smaller(self, fit: Fit) -> dict[str, Fit]:
         """Refits with fewer of the atoms, down to none. Long gaps are often safer with few."""
-        strongest = _strongest(fit, self.data)
+        order = strongest(fit, self.data.observed)
         counts = {fit.atoms // divisor for divisor in ((5,) if self.is_large else (2, 4, 8))}
         return dict(
-            self.bayes(fit.keep(strongest[:atoms]), str(atoms))
+            self.bayes(fit.keep(order[:atoms]), str(atoms))
             for atoms in sorted(counts | {0}, reverse=True)
         )
 
-    def _errors(self, fit: Fit) -> Array:
+    def errors(self, fit: Fit) -> Array:
         """Per variable, the typical squared error on validation cells."""
         errors = []
         for name in fit.problem.names:
@@ -165,22 +136,3 @@ class Fitter:
             squares = (predict.mean(fit, name, cells.index) - cells.values) ** 2
             errors.append(min(squares.mean(), 4 * np.median(squares)) if len(cells) else 0.5)
         return np.array(errors)
-
-
-def _strongest(fit: Fit, data: TrainingSet) -> Array:
-    return np.argsort(-data.observed @ fit.energies(), kind="stable")
-
-
-def clean_variables(fit: Fit, data: TrainingSet) -> set[str]:
-    """Those that look exactly low-rank: every atom that they use stands far above the noise.
-
-    Real fields have atoms of every strength down to the noise, and gain from a mixture of fits.
-    """
-    if fit.posterior is None:
-        return set()
-    rows = np.array([sum(variable.shape) for variable in fit.problem.variables])
-    strengths = fit.energies() * (fit.posterior.noise_levels * data.observed / rows)[:, None]
-    is_strong = strengths.max(axis=0, initial=0) > _STRONG
-    is_used = strengths > _ABSENT
-    is_clean = is_used.any(axis=1) & (is_strong | ~is_used).all(axis=1)
-    return {name for name, clean in zip(fit.problem.names, is_clean) if clean}

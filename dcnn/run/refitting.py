@@ -61,7 +61,8 @@ def refit(job: Job, items: list[Prepared], view: View, fits: dict[str, Fit]) -> 
             continue
         own = data.only(fit.problem.names)
         affordable = _WORK / (own.observed.sum() * (fit.atoms + 8) ** 2 / 2)
-        step = Bayes(own, int(np.clip(affordable, *_SWEEPS))).step
+        least = 6 if view.clean else 2
+        step = Bayes(own, int(np.clip(affordable, least, 30)), is_last=True).step
         refitted[key] = job.driver.loop(f"{key}/final", partial(BayesState, fit), step).fit
     return Refitted(refitted, view.convex.stop)
 

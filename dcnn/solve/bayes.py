@@ -12,12 +12,17 @@ from dcnn.core.fit import Fit, Posterior, Prior
 from dcnn.core.records import Array, record
 from dcnn.core.stop import Stop
 from dcnn.kernels import packed
-from dcnn.passes.training import Moments, TrainingSet
+from dcnn.passes.training import Moments, Round, TrainingSet
+from dcnn.solve.momentum import Momentum, pushed
 from dcnn.solve.priors import chain_precision, learn_noise, learn_prior, row_tightness
 from dcnn.solve.refine import row_system
+from dcnn.solve.strength import are_clean, are_noise, strengths
 
 _CHAIN_SWEEPS = 4
 _TOLERANCE = 2e-3
+_SETTLED = 0.01
+ALL = False
+_CLEAN_TOLERANCE = 3e-4
 _CHEAP_CELLS = 50_000
 _DRAG = 2e-5  # towards the last estimate: float32 sums can leave a system just short of definite
 _ALIVE = 0.02  # share of an atom's second moment that must be mean, not doubt
@@ -30,6 +35,7 @@ class BayesState:
     noise: Array | None = None  # per variable, the log-variance after the last whole sweep
     stop: Stop | None = None
     known: dict[str, float] = field(default_factory=dict)  # per dimension, share of rows with data
+    momentum: Momentum | None = None
 
 
 def with_posterior(fit: Fit, variances: Array) -> Fit:
@@ -58,29 +64,43 @@ def with_posterior(fit: Fit, variances: Array) -> Fit:
 class Bayes:
     data: TrainingSet
     sweeps: int
+    is_last: bool = False  # it starts from a settled fit of fewer cells
 
     def step(self, state: BayesState) -> BayesState:
         """One pass, which updates the dimensions of one round."""
         fit, rounds = state.fit, state.fit.problem.rounds()
         sweep, place = divmod(state.passes, len(rounds))
         moments = self.data.moments(rounds[place], fit)
-        known = dict(state.known)
+        known, before = dict(state.known), fit
         for dim, users in rounds[place].items():
             fit = update_rows(fit, dim, {v: moments[v] for v in users})
             is_known = np.sum([moments[v].cells for v in users], axis=0) > 0
             fit, known[dim] = _update_prior(fit, dim, is_known), float(is_known.mean())
             for v in users:
-                fit = _update_variable(fit, v, dim, moments[v])
+                fit = _update_variable(fit, v, dim, moments[v], self.is_last and not sweep)
+        if (
+            self.is_last
+            and sweep
+            and _shift(before, fit, rounds[place], moments, self.data.observed) < _SETTLED
+        ):
+            return replace(state, fit=fit, passes=state.passes + 1, stop=Stop.CONVERGED)
         if place + 1 < len(rounds):
             return replace(state, fit=fit, passes=state.passes + 1, known=known)
-        noise, pruned = _log_noise(fit), _prune(fit, known)
+        cells = self.data.observed
+        noise, pruned = _log_noise(fit), _prune(fit, known, cells)
         stop = Stop.STEP_LIMIT if sweep + 1 >= self.sweeps else None
         # A small variable's noise settles slowly, and must not keep a large one being read.
-        cells = self.data.observed
-        urgency = np.sqrt(cells / cells.max()) if cells.max() > _CHEAP_CELLS else 1
-        if state.noise is not None and (urgency * np.abs(noise - state.noise)).max() < _TOLERANCE:
+        urgency = cells / cells.max() if cells.max() > _CHEAP_CELLS else 1
+        is_clean = are_clean(strengths(pruned, posterior_of(fit).noise_levels, cells))[
+            cells.argmax()
+        ]
+        tolerance = np.where(is_clean & (cells == cells.max()), _CLEAN_TOLERANCE, _TOLERANCE)
+        if state.noise is not None and (urgency * np.abs(noise - state.noise) < tolerance).all():
             stop = Stop.CONVERGED
-        return BayesState(pruned, state.passes + 1, noise, stop)
+        momentum = None
+        if stop is None and (is_clean or ALL):
+            pruned, momentum = pushed(pruned, state.momentum)
+        return BayesState(pruned, state.passes + 1, noise, stop, {}, momentum)
 
 
 def posterior_of(fit: Fit) -> Posterior:
@@ -130,7 +150,7 @@ def _update_prior(fit: Fit, dim: str, is_known: Array) -> Fit:
     return replace(fit, posterior=replace(posterior, priors=posterior.priors | {dim: prior}))
 
 
-def _update_variable(fit: Fit, v: int, dim: str, moments: Moments) -> Fit:
+def _update_variable(fit: Fit, v: int, dim: str, moments: Moments, holds_noise: bool) -> Fit:
     """One variable's weights, then its noise along `dim`, from the same moments."""
     posterior, axis = posterior_of(fit), fit.problem.variables[v].dims.index(dim)
     gram, cross = moments.gram * posterior.seconds[dim], moments.cross * fit.factors[dim]
@@ -146,6 +166,8 @@ def _update_variable(fit: Fit, v: int, dim: str, moments: Moments) -> Fit:
 
     errors = moments.square - 2 * cross @ mean + gram @ (second * packed.multiplicity(len(mean)))
     level, factors = learn_noise(errors, moments.cells)
+    if holds_noise:
+        level, factors = posterior.noise_levels[v], posterior.noise_factors[v][axis]
     own = _with(posterior.noise_factors[v], axis, factors)
     posterior = replace(
         posterior,
@@ -154,6 +176,20 @@ def _update_variable(fit: Fit, v: int, dim: str, moments: Moments) -> Fit:
         noise_factors=_with(posterior.noise_factors, v, own),
     )
     return replace(fit, weights=np.array(_with(fit.weights, v, mean)), posterior=posterior)
+
+
+def _shift(
+    before: Fit, fit: Fit, round_: Round, moments: dict[int, Moments], cells: Array
+) -> float:
+    """How far a pass has moved the rows, squared and in units of their own doubt."""
+    posterior, shifts = posterior_of(fit), []
+    for dim, users in round_.items():
+        steps = (fit.factors[dim] - before.factors[dim]) ** 2
+        for v in users:
+            precision = posterior.noise_levels[v] * fit.weights[v] ** 2
+            shift = np.mean(steps * packed.diagonal(moments[v].gram) * precision)
+            shifts.append(shift * cells[v] / cells.max())
+    return float(max(shifts))
 
 
 def _with(items: tuple | Array, place: int, item: object) -> tuple:
@@ -166,13 +202,15 @@ def _log_noise(fit: Fit) -> Array:
     return -np.log(posterior.noise_levels) - slices
 
 
-def _prune(fit: Fit, known: dict[str, float]) -> Fit:
+def _prune(fit: Fit, known: dict[str, float], cells: Array) -> Fit:
     posterior = posterior_of(fit)
     power = {dim: packed.diagonal(rows).mean(axis=0) for dim, rows in posterior.seconds.items()}
     power = {dim: own * known[dim] for dim, own in power.items()}  # empty rows are all doubt
     spread = [np.prod([power[dim] for dim in v.dims], axis=0) for v in fit.problem.variables]
     expected = (packed.diagonal(posterior.weight_seconds) * spread)[:, :-1]
-    alive = np.flatnonzero((fit.energies() > _ALIVE * expected + 1e-12).any(axis=0))
+    is_alive = (fit.energies() > _ALIVE * expected + 1e-12).any(axis=0)
+    is_noise = are_noise(strengths(fit, posterior.noise_levels, cells), cells)
+    alive = np.flatnonzero(is_alive & ~is_noise)
     if len(alive) == fit.atoms:
         return fit
     columns = np.append(alive, fit.atoms)

@@ -56,6 +56,7 @@ class FrankWolfe:
     effort: Effort
     seed: int
     noise: Array | None = None  # per variable, the validation error; see `stands_out`
+    cap: float = np.inf  # on the residuals that the oracle sees, in their standard deviations
 
     def start(self, iterate: Iterate, norm: Norm) -> ConvexState:
         settled = settle(self.data, iterate, norm)
@@ -82,7 +83,8 @@ class FrankWolfe:
         if (room := self.atom_limit - iterate.fit.atoms) > 0:
             starts = LANES * (1 + max(iterate.fit.atoms, 2 * len(iterate.losses)) // (LANES + 1))
             random = generator(self.seed, "oracle", step)
-            limits = (effort.oracle_sweeps, effort.oracle_tolerance)
+            caps = self.cap * np.sqrt(2 * iterate.losses / self.data.observed + 1e-30)
+            limits = (effort.oracle_sweeps, effort.oracle_tolerance, caps)
             found = oracle.search(self.data, iterate.fit, norm, starts, random, *limits)
             worth = found.gains - (1 + effort.margin) * iterate.prices[found.balls]
             if self.noise is not None:

@@ -50,12 +50,13 @@ def search(
     random: np.random.Generator,
     sweeps: int = 10,
     tolerance: float = 0.03,
+    caps: Array | float = np.inf,
 ) -> Candidates:
     """Run `starts` power iterations per ball at once, which makes each pass a matrix product.
 
     From order 3 the problem is NP-hard, so these are local optima.
     """
-    problem = fit.problem
+    problem, residuals = fit.problem, data.minus(fit, caps)
     balls = np.repeat(np.arange(len(norm.radii)), starts)
     vectors = {dim: random.normal(size=(n, len(balls))) for dim, n in problem.lengths.items()}
     vectors = {dim: start / np.linalg.norm(start, axis=0) for dim, start in vectors.items()}
@@ -66,7 +67,7 @@ def search(
     slopes, gains = np.zeros_like(weights), np.zeros(len(balls))
     for sweep in range(sweeps):
         for round_ in problem.rounds():
-            contracted = data.correlations(round_, fit, vectors)
+            contracted = residuals.correlations(round_, vectors)
             for dim, users in round_.items():
                 ascent = sum(weights[v] * contracted[v] for v in users)
                 length = np.linalg.norm(ascent, axis=0)

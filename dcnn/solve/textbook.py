@@ -38,7 +38,7 @@ class Textbook(FrankWolfe):
     def _slopes(self, fit: Fit, atoms: Fit) -> Array:
         """(variables, atoms): the residuals of `fit`, contracted with each of the `atoms`."""
         round_, slopes = one_round(fit.problem), np.zeros_like(atoms.weights)
-        contracted = self.data.correlations(round_, fit, atoms.factors)
+        contracted = self.data.minus(fit).correlations(round_, atoms.factors)
         for dim, users in round_.items():
             slopes[users] = [np.sum(contracted[v] * atoms.factors[dim], axis=0) for v in users]
         return slopes

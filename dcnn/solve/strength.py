@@ -1,0 +1,40 @@
+"""How far each atom stands above the noise, which tells whether data are exactly low-rank."""
+
+import numpy as np
+
+from dcnn.core.fit import Fit
+from dcnn.core.records import Array
+
+_STRONG, _ABSENT = 20, 2  # an atom's energy in a variable, over what noise would give it
+
+
+def strongest(fit: Fit, cells: Array) -> Array:
+    """The atoms, by their energy in all observed cells."""
+    return np.argsort(-cells @ fit.energies(), kind="stable")
+
+
+def strengths(fit: Fit, precisions: Array, cells: Array) -> Array:
+    """(variables, atoms), given each variable's noise precision and its observed cells."""
+    rows = np.array([sum(variable.shape) for variable in fit.problem.variables])
+    return fit.energies() * (precisions * cells / rows)[:, None]
+
+
+def are_clean(strengths: Array) -> Array:
+    """Which variables look exactly low-rank: every atom that they use stands far above the noise.
+
+    Real fields have atoms of every strength down to the noise, and gain from a mixture of fits.
+    """
+    is_strong, is_used = strengths.max(axis=0, initial=0) > _STRONG, strengths > _ABSENT
+    return is_used.any(axis=1) & (is_strong | ~is_used).all(axis=1)
+
+
+def are_noise(strengths: Array, cells: Array) -> Array:
+    """Which atoms are surely fitted to noise: no variable uses them, and the largest is clean."""
+    return (strengths <= _ABSENT).all(axis=0) & are_clean(strengths)[cells.argmax()]
+
+
+def clean_variables(fit: Fit, cells: Array) -> set[str]:
+    if fit.posterior is None:
+        return set()
+    is_clean = are_clean(strengths(fit, fit.posterior.noise_levels, cells))
+    return {name for name, clean in zip(fit.problem.names, is_clean) if clean}
