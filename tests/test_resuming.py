@@ -3,6 +3,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from contextlib import nullcontext
 
 import dask
 import pytest
@@ -20,6 +22,8 @@ from runs import (
 import dcnn
 from dcnn.engine import workspace
 from dcnn.io import writing
+from dcnn.passes.training import TrainingSet
+from dcnn.run import session
 
 
 @pytest.fixture(scope="module")
@@ -175,3 +179,30 @@ def test_a_crash_after_the_output_appears_can_be_rerun(paths, unbroken, monkeypa
     assert dcnn.complete(source, output, **QUICK).summary["resumed"]
     assert_same(output, unbroken.filled)
     assert sorted(os.listdir(output.parent)) == ["in.nc", name]
+
+
+@pytest.mark.parametrize("moment", [9, 27, 50])
+def test_a_kill_within_a_step_keeps_its_slow_passes(paths, monkeypatch, moment):
+    """Each pass here is made slow, and nothing is saved on the way out."""
+    source, output, checkpoint = paths
+    expected, reduce, reads = dcnn.complete(source, **QUICK), TrainingSet._reduce, []
+
+    def slowly(data, label, *rest):
+        reads.append(label)
+        if len(reads) == limit:
+            interrupt()
+        time.sleep(0.002)
+        return reduce(data, label, *rest)
+
+    monkeypatch.setattr(TrainingSet, "_reduce", slowly)
+    monkeypatch.setattr(session, "_saving", lambda driver: nullcontext())
+    with dask.config.set({"dcnn.journal-every": "0s"}):
+        limit = 0
+        dcnn.complete(source, source.with_name("unbroken.zarr"), **QUICK)
+        in_all, limit = len(reads), moment
+        reads.clear()
+        interrupted(source, output, stage=None)
+        dcnn.complete(source, output, **QUICK)
+    assert len(reads) <= in_all + 2
+    assert_same(output, expected.filled)
+    assert not checkpoint.exists()

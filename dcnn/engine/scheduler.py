@@ -18,7 +18,7 @@ Graph = dict[Any, Any]
 
 _PROCESS = uuid4().hex[:8]
 _SERIAL = count()
-_CACHE_SHARE = 0.3  # of the memory; Dask starts to spill at 0.6, and tasks need room too
+CACHE_SHARE = 0.3  # of the memory; Dask starts to spill at 0.6, and tasks need room too
 _THREADED_WORK = 5e6  # multiply-adds below which handing a task to a thread costs more
 
 
@@ -79,7 +79,7 @@ def _shared_out(tasks: list[Task], helpers: int, pool: ThreadPoolExecutor) -> li
 class InProcess:
     def __init__(self, memory: int | None = None) -> None:
         self.threads = CPU_COUNT
-        self.cache_bytes = int(_CACHE_SHARE * (memory or psutil.virtual_memory().available))
+        self.cache_bytes = int(CACHE_SHARE * (memory or psutil.virtual_memory().available))
 
     def compute(self, graph: Graph, keys: Sequence[Any], work: float = 1e99) -> list[Any]:
         # Most passes are a few independent tasks, which take less time than ordering them does.
@@ -97,7 +97,7 @@ class OnCluster:
         self.client = client
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         self.threads = max(sum(worker["nthreads"] for worker in workers), 1)
-        self.cache_bytes = int(_CACHE_SHARE * sum(w["memory_limit"] or 2**32 for w in workers))
+        self.cache_bytes = int(CACHE_SHARE * sum(w["memory_limit"] or 2**32 for w in workers))
 
     def compute(self, graph: Graph, keys: Sequence[Any], work: float = 1e99) -> list[Any]:
         return self.client.gather(self.keep(graph, keys))

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
@@ -44,6 +45,7 @@ class Supervised(OnCluster):
         self._budget: Callable[[Capacity], int] = lambda capacity: self.cache_bytes
         self._checked: set[str] = set()
         self._due = 0.0
+        client.scheduler_comm.recent_message_log = deque(maxlen=0)  # see `_forget_messages`
 
     def require(self, paths: Sequence[str], budget: Callable[[Capacity], int]) -> None:
         """Workers must see `paths`. `budget` gives the bytes that they may cache, or refuses."""
@@ -95,6 +97,7 @@ class Supervised(OnCluster):
             for address, report in reports.items():
                 self._judge(f"Worker {workers[address]['name']} ({address})", report)
                 self._checked.add(address)
+            self.client.run_on_scheduler(_forget_messages, new)
         self.threads = sum(worker["nthreads"] for worker in workers.values())
         self.cache_bytes = self._budget(Capacity.of_workers(workers))
 
@@ -112,6 +115,13 @@ class Supervised(OnCluster):
                 f"{who} cannot see {report['unseen'][0]}. The input, and --checkpoint, must be on "
                 "a file system or in a bucket that every worker shares."
             )
+
+
+def _forget_messages(workers: list[str], dask_scheduler: Any) -> None:
+    """For its developers, Dask keeps each connection's last 1,000 messages of up to 1 MB. Ours
+    carry the factors, so the scheduler would grow by up to 1 GB per worker."""
+    for address in dask_scheduler.stream_comms.keys() & workers:
+        dask_scheduler.stream_comms[address].recent_message_log = deque(maxlen=0)
 
 
 def _probe(paths: Sequence[str]) -> Callable[[Sequence[str]], dict[str, Any]]:

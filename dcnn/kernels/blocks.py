@@ -64,7 +64,7 @@ class Runs(NamedTuple):
     """Cells in order of their rows along one axis, so that a row's sums stay in registers."""
 
     starts: Array  # of each row's run, and the end of the last
-    index: Array  # positions along the other axes
+    places: Array  # along the other axes
     values: Array
 
 
@@ -156,7 +156,7 @@ def _singles(tables: Tables) -> tuple[Array, ...]:
 
 def places_of(mask: Array) -> Array:
     """The flat positions at which `mask` is true."""
-    return compiled.true_places(np.ascontiguousarray(mask).reshape(-1), np.count_nonzero(mask))
+    return compiled.true_places(np.ascontiguousarray(mask).reshape(-1), int(np.count_nonzero(mask)))
 
 
 def listed(block: Array, flat: Array) -> Cells:

@@ -5,6 +5,8 @@ calibrations are kept per class of depth, with one more class for when no neighb
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -88,6 +90,19 @@ class Expert:
     weights: Array  # (fits and then corrections, classes)
     inflation: Array  # per class: the mean squared error over the predicted variance
 
+    @property
+    def all_fits(self) -> dict[str, Fit]:
+        """Its own, and those that its corrections rest on."""
+        return self.fits | {k: fit for c in self.corrections for k, fit in c.base.fits.items()}
+
+    def with_fits(self, fits: dict[str, Fit]) -> "Expert":
+        """Each fit replaced by the one of the same name."""
+        corrections = tuple(
+            replace(c, base=replace(c.base, fits={key: fits[key] for key in c.base.fits}))
+            for c in self.corrections
+        )
+        return replace(self, fits={key: fits[key] for key in self.fits}, corrections=corrections)
+
     def predict(
         self, name: str, where: Where, classes: Classes, values: Array | None
     ) -> tuple[Array, Array]:
@@ -124,6 +139,13 @@ class Filler:
     dry_below: Array  # fills under this are 0
     slice_stretch: Array
     stretch: Array  # per class: the factor that makes the 90% interval hold
+
+    @property
+    def fits(self) -> dict[str, Fit]:
+        return {key: fit for expert in self.experts for key, fit in expert.all_fits.items()}
+
+    def with_fits(self, fits: dict[str, Fit]) -> Self:
+        return replace(self, experts=tuple(expert.with_fits(fits) for expert in self.experts))
 
     def depths(self, observed: Array) -> Array:
         is_ordered = self.variable.positions[self.gap_axis] is not None

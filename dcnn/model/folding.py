@@ -1,7 +1,7 @@
 """Fold-in: a model on new rows, which are learnt from their data while all else is held fixed."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from dcnn.core.problem import Problem, Variable
 from dcnn.core.records import Array
 from dcnn.core.scaling import Scaling, warp
 from dcnn.engine.scheduler import InProcess
-from dcnn.kernels import packed
 from dcnn.kernels.filler import Filler
+from dcnn.kernels.moving import Move
 from dcnn.model.conforming import Places
 from dcnn.model.fitted import Model
 from dcnn.model.storing import low_rank
@@ -21,7 +21,6 @@ from dcnn.passes.training import TrainingSet
 from dcnn.solve.bayes import posterior_of, update_rows
 from dcnn.solve.units import Slices
 
-T = TypeVar("T", Filler, Scaling)
 _FEWEST_CELLS = 5  # from which a new slice takes its own scale
 
 
@@ -45,6 +44,10 @@ class Folding:
             scalings={name: self._scaling(name, own) for name, own in model.scalings.items()},
         )
 
+    @property
+    def _move(self) -> Move:
+        return Move(self.places, self.positions)
+
     def _experts(self) -> list[tuple[str, Any]]:
         return [(name, e) for name, filler in self.model.fillers.items() for e in filler.experts]
 
@@ -60,46 +63,21 @@ class Folding:
         }
 
     def _filler(self, filler: Filler, fits: dict[str, Fit]) -> Filler:
-        name = filler.variable.name
-        experts = tuple(
-            replace(e, scaling=self._scaling(name, e.scaling), fits={k: fits[k] for k in e.fits})
-            for e in low_rank(filler).experts
-        )
-        moved = self._with_tables(filler, filler.variable, filler.share.shape)
-        return replace(moved, variable=self._variable(filler.variable), experts=experts)
+        filler, name = low_rank(filler).with_fits(fits), filler.variable.name
+        experts = tuple(replace(e, scaling=self._scaling(name, e.scaling)) for e in filler.experts)
+        moved = self._move.tables(filler, filler.variable)
+        variable = self._unlimited(self._move.variable(filler.variable))
+        return replace(moved, variable=variable, experts=experts)
 
-    def _variable(self, variable: Variable) -> Variable:
+    def _unlimited(self, variable: Variable) -> Variable:
+        """Without what limited the fills of the old data alone."""
         is_table = any(group.name == variable.name for group in self.model.groups)
-        return replace(
-            variable,
-            shape=tuple(len(self.places[dim]) for dim in variable.dims),
-            positions=tuple(map(self.positions.get, variable.dims, variable.positions)),
-            turn=None if variable.turn is None else self._table(variable.turn, variable),
-            domain=None
-            if variable.domain is None or is_table
-            else self._table(variable.domain, variable),
-            max_gaps=(),
-        )
-
-    def _table(self, table: Array, variable: Variable) -> Array:
-        """A table over slices, in which a new slice is like the typical one."""
-        for axis, dim in enumerate(variable.dims):
-            if table.shape[axis] > 1:
-                middle = table.shape[axis] - 1 if table.dtype == bool else table.shape[axis] // 2
-                typical = np.sort(table, axis).take([middle], axis)
-                table = np.concatenate([table, typical], axis).take(self.places[dim], axis)
-        return table
-
-    def _with_tables(self, record: T, variable: Variable, shape: tuple[int, ...]) -> T:
-        parts = {field.name: getattr(record, field.name) for field in fields(record)}
-        tables = {k: v for k, v in parts.items() if getattr(v, "shape", None) == shape}
-        tables = {k: self._table(v, variable) for k, v in tables.items() if k != "variable"}
-        return replace(record, **tables)  # type: ignore[arg-type]
+        return replace(variable, domain=None if is_table else variable.domain, max_gaps=())
 
     def _scaling(self, name: str, scaling: Scaling) -> Scaling:
         """Where each row has units of its own, a new row's come from its data."""
         variable, shape = self.model.fillers[name].variable, scaling.scale.shape
-        moved, is_new = self._with_tables(scaling, variable, shape), np.zeros(1, bool)
+        moved, is_new = self._move.tables(scaling, variable), np.zeros(1, bool)
         for axis, dim in enumerate(variable.dims):
             if shape[axis] > 1:
                 is_new = is_new | along(self.places[dim] < 0, axis, variable.order)
@@ -117,7 +95,8 @@ class Folding:
         )
 
     def _fit(self, fit: Fit, scalings: dict[str, Scaling]) -> Fit:
-        fit = self._moved(fit)
+        fit = self._move.fit(fit)
+        fit = replace(fit, problem=Problem(tuple(map(self._unlimited, fit.problem.variables))))
         data = TrainingSet.load(
             InProcess(), [self._view(v, scalings) for v in fit.problem.variables]
         )
@@ -140,25 +119,3 @@ class Folding:
             )
         nothing = Cells(np.zeros((variable.order, 0), np.int32), np.zeros(0), variable.shape)
         return Staged.listing(variable, nothing), Scaling.identity(variable.order), None
-
-    def _moved(self, fit: Fit) -> Fit:
-        """A copy on the data's rows. New ones start at the prior's mean, with the usual noise."""
-        posterior, factors, seconds = posterior_of(fit), {}, {}
-        for dim, rows in fit.factors.items():
-            start, places = np.append(posterior.priors[dim].mean, 1)[None], self.places[dim]
-            is_new = (places < 0)[:, None]
-            factors[dim] = np.where(is_new, start, rows[places])
-            seconds[dim] = np.where(is_new, packed.outer(start), posterior.seconds[dim][places])
-        noise_factors = tuple(
-            tuple(
-                np.append(own, 1 / np.mean(1 / own))[self.places[dim]]
-                for dim, own in zip(variable.dims, axes)
-            )
-            for variable, axes in zip(fit.problem.variables, posterior.noise_factors)
-        )
-        return replace(
-            fit,
-            problem=Problem(tuple(map(self._variable, fit.problem.variables))),
-            factors=factors,
-            posterior=replace(posterior, seconds=seconds, noise_factors=noise_factors),
-        )

@@ -14,7 +14,8 @@ from dcnn.engine.graphs import Source, windows
 from dcnn.engine.scheduler import Graph, add_task, literal
 from dcnn.kernels import gaps
 from dcnn.kernels.filler import Filler, classify
-from dcnn.passes.layout import Tiling
+from dcnn.kernels.moving import Move
+from dcnn.passes.layout import LONG, Tiling
 from dcnn.passes.survey import domain_of
 
 
@@ -44,13 +45,28 @@ def tiling_for(filler: Filler) -> Tiling:
 
 def fill_tasks(graph: Graph, filler: Filler, source: Source, tiles: list[Box]) -> list[Task]:
     """A task per tile that gives its `Tile`. What they share joins `graph`."""
-    shared = add_task(graph, "model", _same, literal(filler)).ref()
-    tiling = tiling_for(filler)
+    tiling, dims = tiling_for(filler), filler.variable.dims
     boxes = [tiling.window(tile) for tile in tiles]
-    return [
-        Task(None, fill_window, shared, values, literal(box), literal(tile))
-        for tile, box, values in zip(tiles, boxes, windows(graph, source, boxes))
-    ]
+    lengths = {dim: len(rows) for fit in filler.fits.values() for dim, rows in fit.factors.items()}
+    long = [dim for dim, length in lengths.items() if length >= LONG]
+    shared, tasks = {}, []
+    for tile, box, values in zip(tiles, boxes, windows(graph, source, boxes)):
+        # A worker may not have room for all rows of a long dimension, so it gets the window's.
+        sides = dict.fromkeys(long, slice(0, 0)) | {d: s for d, s in zip(dims, box) if d in long}
+        if (key := str(sides)) not in shared:
+            shared[key] = add_task(
+                graph, "model", _same, literal(_cropped(filler, Move(sides, {})))
+            )
+        corner = tuple(sides.get(dim, slice(0, 0)) for dim in dims)
+        places = (literal(relative(own, corner)) for own in (box, tile))
+        tasks.append(Task(None, fill_window, shared[key].ref(), values, *places))
+    return tasks
+
+
+def _cropped(filler: Filler, move: Move) -> Filler:
+    inner = {name: own for name, own in vars(filler).items() if isinstance(own, Filler)}
+    filler = replace(filler, **{name: _cropped(own, move) for name, own in inner.items()})  # type: ignore[arg-type]
+    return move.filler(filler).with_fits({key: move.fit(fit) for key, fit in filler.fits.items()})
 
 
 def _same(value: Any) -> Any:

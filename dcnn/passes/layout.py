@@ -9,6 +9,7 @@ from dcnn.core.grid import Box, Grid, halve_to_fit, widen
 from dcnn.core.problem import Variable
 
 LARGEST_BLOCK = 2**21  # cells: with its temporaries, a fraction of a 1 GB worker
+LONG = 20_000  # rows from which their state, and not their cells, is what a dimension costs
 STUDY_TILE = 2**18
 _SMALLEST_BLOCK = 2**17
 _LISTED_BLOCK = 2**19

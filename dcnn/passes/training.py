@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from math import prod
-from operator import getitem
-from types import SimpleNamespace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.task_spec import Task
@@ -35,6 +34,7 @@ from dcnn.passes.staged import Staged
 from dcnn.passes.survey import domain_of, within
 
 Round = dict[str, list[int]]  # dimensions, each with the variables that have it
+Sums = dict[int, Array]  # per variable, (rows, columns)
 _DENSE_FROM = 0.3  # share observed at which BLAS overtakes the compiled loops
 
 
@@ -47,8 +47,13 @@ class Moments(NamedTuple):
     cells: Array  # Σ 1
 
 
-class Tally(Protocol):
-    passes: float  # reads of the full data so far
+class Tally:
+    """Counts the passes. A run's driver is one, and also keeps the results of slow ones."""
+
+    passes = 0.0  # reads of the full data so far
+
+    def recall(self, question: Any, ask: Callable[[], Sums]) -> Sums:
+        return ask()
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,7 @@ class TrainingSet:
     parts: tuple[Part, ...]
     tally: Tally
     cells_in_all: int  # the observed cells that make one full pass
+    less: Any = None  # what has been subtracted from them
 
     @classmethod
     def load(
@@ -83,7 +89,7 @@ class TrainingSet:
         for view in views:
             part, room = _part(engine, *view, room)
             parts.append(part)
-        return cls(engine, tuple(parts), tally or SimpleNamespace(passes=0.0), cells_in_all)
+        return cls(engine, tuple(parts), tally or Tally(), cells_in_all)
 
     @property
     def problem(self) -> Problem:
@@ -111,7 +117,8 @@ class TrainingSet:
             return [_without_rows(kind, axis) for kind in kinds]
 
         split = 1 + packed.length(fit.atoms + 1)
-        sums = self._reduce("moments", _moments, round_, tables, split + fit.atoms + 2)
+        ask = partial(self._reduce, "moments", _moments, round_, tables, split + fit.atoms + 2)
+        sums = ask() if posterior else self.tally.recall((round_, fit.factors), ask)
         return {
             v: Moments(total[:, 1:split], total[:, split:-1], total[:, -1], total[:, 0])
             for v, total in sums.items()
@@ -125,21 +132,22 @@ class TrainingSet:
             shortest = min(tables, key=len)
             shortest *= weights
             tasks = [
-                Task(None, _minus, block, literal(list(map(getitem, tables, box))), float(cap))
+                Task(None, _minus, block, literal([t[s] for t, s in zip(tables, box)]), float(cap))
                 for box, block in zip(part.boxes, part.blocks)
             ]
             blocks = _kept(self.engine, "residuals", tasks, part.is_kept)
             parts.append(replace(part, blocks=blocks))
-        return replace(self, parts=tuple(parts))
+        return replace(self, parts=tuple(parts), less=(fit.factors, fit.weights, caps))
 
-    def correlations(self, round_: Round, probes: dict[str, Array]) -> dict[int, Array]:
+    def correlations(self, round_: Round, probes: dict[str, Array]) -> Sums:
         """One pass: each variable's residuals, contracted with its other dimensions' probes."""
 
         def tables(v: int, dims: tuple[str, ...], axis: int) -> list[Tables]:
             return [_without_rows([probes[dim] for dim in dims], axis)]
 
         width = next(iter(probes.values())).shape[1]
-        return self._reduce("contract", _correlations, round_, tables, width)
+        ask = partial(self._reduce, "contract", _correlations, round_, tables, width)
+        return self.tally.recall((round_, probes, self.less), ask)
 
     def _reduce(
         self,
@@ -148,7 +156,7 @@ class TrainingSet:
         round_: Round,
         tables: Callable[[int, tuple[str, ...], int], list[Tables]],
         width: int,
-    ) -> dict[int, Array]:
+    ) -> Sums:
         """Sum `kernel(block, axis, *its slices of the tables)` by variable and range of rows."""
         graph: Graph = {}
         targets, keys, totals = [], [], {}

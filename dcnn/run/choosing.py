@@ -22,10 +22,11 @@ from dcnn.run.preparing import Prepared
 from dcnn.solve.blend import Opinion, Panel
 from dcnn.solve.frank_wolfe import ConvexState
 from dcnn.solve.local import Local
-from dcnn.solve.strength import are_noise, clean_variables, strengths
+from dcnn.solve.strength import are_absent, are_clean, clean_variables, strengths
 
 GLANCE, PLAIN, WARPED = "glance", "plain", "warped"  # the views
 _ATOMS_AT_A_GLANCE = 32
+# Among few cells, one large residual outweighs an atom that is spread over all of them.
 _CAP = 1.5
 _NOTHING = Base({}, np.ones(0))
 _SPIKY = 1000  # kurtosis
@@ -43,6 +44,7 @@ class View:
     convex: ConvexState
     main: tuple[str, Fit]  # with the name that it goes by
     clean: set[str]  # the variables for which nothing else is worth trying
+    is_whole: bool  # or of an excerpt
 
 
 def training_set(
@@ -54,7 +56,7 @@ def training_set(
             (item.staged, scaling, None) if is_final else (item.sample, scaling, item.holdout.cells)
         )
 
-    total = sum(item.staged.observed for item in items)
+    total = sum((item.whole or item.staged).observed for item in items)
     return TrainingSet.load(job.engine, [view(item) for item in items], job.driver, total)
 
 
@@ -87,7 +89,8 @@ def study_view(
     for item in items:
         if item.variable.name in clean and _Advisor(job, item, fitter).is_correlated(dict([main])):
             clean.remove(item.variable.name)
-    return View(name, scalings, fitter.data.observed, convex, main, clean), fitter
+    is_whole = all(item.whole is None for item in items)
+    return View(name, scalings, fitter.data.observed, convex, main, clean, is_whole), fitter
 
 
 def _is_cut_short(convex: ConvexState, fitter: Fitter) -> bool:
@@ -95,7 +98,8 @@ def _is_cut_short(convex: ConvexState, fitter: Fitter) -> bool:
     if convex.stop != Stop.ATOM_LIMIT:
         return False
     fit, cells = convex.fit, fitter.data.observed
-    return not are_noise(strengths(fit, 1 / (fitter.errors(fit) + 1e-6), cells), cells).any()
+    own = strengths(fit, 1 / (fitter.errors(fit) + 1e-6), cells)
+    return not (are_clean(own)[cells.argmax()] and are_absent(own).any())
 
 
 def gather_opinions(
@@ -137,6 +141,7 @@ class _Advisor:
         self.job.driver.enter(f"other fits of {panel.name}", self.start, middle)
         convex = {f"{view.name}/convex": view.convex.fit}
         has_convex = view.name != WARPED and view.convex.fit.atoms <= (options.rank or np.inf)
+        has_convex &= view.is_whole  # only a posterior can take on new rows
         if has_convex and self._is_spiky():
             bar = _CLEARLY * panel.error(view.convex.fit)
             corrected = self._corrections([_NOTHING], middle).items()

@@ -5,10 +5,14 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from dcnn.core.stop import Stop
 from dcnn.engine.checkpoint import Checkpoint
+from dcnn.passes.training import Sums, Tally
+from dcnn.run import journal
+from dcnn.run.journal import Journal
 from dcnn.run.progress import Status, Watcher
 
 _LOG = logging.getLogger("dcnn.checkpoint")
@@ -27,7 +31,7 @@ S = TypeVar("S", bound=State)
 T = TypeVar("T")
 
 
-class Driver:
+class Driver(Tally):
     """Runs named loops and remembers their states.
 
     A resumed run is the same program again: loops that had finished return at once, and the one
@@ -39,8 +43,11 @@ class Driver:
     ) -> None:
         self.watcher, self._checkpoint = watcher, checkpoint
         self._states: dict[str, Any] = checkpoint.load() if checkpoint else {}
+        answers = {name: self._states.pop(name) for name in self._names(journal.PREFIX)}
+        self._journal = Journal(checkpoint, answers) if checkpoint else None
+        self._step = ""
         self.resumed = resumed
-        self.passes: float = self._states.get(_PASSES, 0.0)
+        self.passes = self._states.get(_PASSES, 0.0)
         self._unsaved: set[str] = set()
         self._due = time.monotonic()
         self._status, self._goal = Status("plan", 0), 0.0
@@ -53,24 +60,36 @@ class Driver:
     def loop(self, name: str, start: Callable[[], S], step: Callable[[S], S]) -> S:
         state = self.once(name, start)
         while state.stop is None:
-            state = step(state)
-            self._remember(name, state)
+            state = self._advance(name, partial(step, state))
         return state
 
     def once(self, name: str, compute: Callable[[], T]) -> T:
         if name not in self._states:
-            self._remember(name, compute())
+            self._advance(name, compute)
         return self._states[name]
+
+    def recall(self, question: Any, ask: Callable[[], Sums]) -> Sums:
+        """The result of one pass within a step, from before a crash if it was kept."""
+        if self._journal is None:
+            return ask()
+        if self._journal.is_due:
+            self.save()
+        return self._journal.answer((self._step, question), ask)
 
     def forget(self, prefix: str) -> None:
         """Drop the states whose names start so, here and on disk."""
-        for name in [name for name in self._states if name.startswith(prefix)]:
+        for name in self._names(prefix):
             del self._states[name]
             self._unsaved.discard(name)
             if self._checkpoint is not None:
                 self._checkpoint.remove(name)
 
     def save(self) -> None:
+        self._save_states()
+        if self._journal:
+            self._journal.save()
+
+    def _save_states(self) -> None:
         if self._checkpoint is None:
             return
         began = time.monotonic()
@@ -82,12 +101,19 @@ class Driver:
         _LOG.debug("Saved in %.3f s, after %.1f passes.", took, self.passes)
         self._due = began + min(max(_WORK_PER_SAVE * took, _SAVE_EVERY[0]), _SAVE_EVERY[1])
 
-    def _remember(self, name: str, state: Any) -> None:
-        self._states[name] = state
+    def _names(self, prefix: str) -> list[str]:
+        return [name for name in self._states if name.startswith(prefix)]
+
+    def _advance(self, name: str, compute: Callable[[], T]) -> T:
+        self._step = name
+        self._states[name] = state = compute()
         self._unsaved.add(name)
-        if time.monotonic() >= self._due:
-            self.save()
+        if time.monotonic() >= self._due or (self._journal and self._journal.is_on_disk):
+            self._save_states()
+        if self._journal:
+            self._journal.end_step()
         self._report(name, state)
+        return state
 
     def _report(self, name: str, state: Any) -> None:
         status = self._status

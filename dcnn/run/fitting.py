@@ -7,6 +7,7 @@ import numpy as np
 from dcnn.core.draws import generator
 from dcnn.core.fit import Fit
 from dcnn.core.options import MOST_ATOMS
+from dcnn.core.problem import Problem
 from dcnn.core.records import Array
 from dcnn.core.stop import Stop
 from dcnn.kernels import predict
@@ -35,7 +36,8 @@ def is_large(data: TrainingSet) -> bool:
 def frank_wolfe(job: Job, data: TrainingSet, effort: Effort) -> FrankWolfe:
     """The convex solver. `effort` gives way to a radius from the user, which is solved exactly."""
     options = job.options
-    limit = most_atoms(data.problem, options, data.observed.sum())
+    problem = Problem(tuple(job.problem[name] for name in data.problem.names))  # with all rows
+    limit = most_atoms(problem, options, data.observed.sum())
     if options.textbook_steps is not None:
         effort = replace(EXACT, steps=options.textbook_steps, tolerance=-1)
         return Textbook(data, limit, effort, options.seed)
@@ -90,8 +92,9 @@ class Fitter:
         def begin() -> BayesState:
             return BayesState(with_posterior(start, self.errors(start)))
 
-        sweeps = _FEWER_SWEEPS if self.is_large or not label.startswith("all") else _SWEEPS
-        fit = self.job.driver.loop(name, begin, Bayes(self.data, sweeps).step).fit
+        has_all = label.startswith("all")
+        sweeps = _SWEEPS if has_all and not self.is_large else _FEWER_SWEEPS
+        fit = self.job.driver.loop(name, begin, Bayes(self.data, sweeps, has_all).step).fit
         if (rank := self.job.options.rank) is not None and fit.atoms > rank:
             cells = self.data.observed
             return self.bayes(merged_into(fit, strongest(fit, cells)[:rank], cells), f"{label}/cut")

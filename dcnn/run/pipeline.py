@@ -13,10 +13,11 @@ from dcnn.engine.graphs import Source
 from dcnn.kernels.filler import Filler
 from dcnn.kernels.warming import announcing_compilation
 from dcnn.run.choosing import GLANCE, PLAIN, WARPED, View, gather_opinions, study_view
+from dcnn.run.excerpts import Excerpt
 from dcnn.run.fitting import Fitter
 from dcnn.run.job import Job
 from dcnn.run.preparing import Prepared, at_a_glance, prepare, sampled
-from dcnn.run.refitting import fits_in, refit, with_fits
+from dcnn.run.refitting import refit
 from dcnn.solve import units
 from dcnn.solve.blend import Opinion, build_filler
 
@@ -61,14 +62,23 @@ def _solve(job: Job, sources: dict[str, Source]) -> Solution:
             scalings[variable.name] = [units.unscaled(variable, survey)]
         limits[variable.name] = units.limits(variable, slices, survey)
 
-    views, verdicts = zip(*_study(job, items, scalings))
+    excerpt = Excerpt.of(items) if _may_glance(job) else None
+    studied = excerpt.prepared(job) if excerpt else items
+    views, verdicts = zip(*_study(job, studied, scalings))
     outcomes = {}
-    for name, item in zip(problem.names, items):
+    for name, item in zip(problem.names, studied):
         opinions = [verdict[name] for verdict in verdicts if name in verdict]
-        built = build_filler(item.variable, item.holdout, limits[name], opinions)
-        outcomes[name] = Outcome(item, *built)
+        filler, *said = build_filler(item.variable, item.holdout, limits[name], opinions)
+        if excerpt:
+            item, filler = excerpt.whole_item(item), excerpt.whole_filler(filler)
+        outcomes[name] = Outcome(item, filler, *said)
     job.driver.enter("final fit", 0.8, 0.9)
-    return _finish(job, list(views), outcomes)
+    return _finish(job, list(views), outcomes, excerpt)
+
+
+def _may_glance(job: Job) -> bool:
+    """Whether a fit of few cells is a good start, as it is for the Bayesian refit."""
+    return job.options.runs("bayes") and job.options.radius is None
 
 
 def _prepare_all(job: Job, sources: dict[str, Source]) -> list[Prepared]:
@@ -110,7 +120,7 @@ def _plain_view(
     """Exactly low-rank data show all their atoms at a glance, so that is tried first."""
     glanced = [at_a_glance(item) for item in items]
     thinned = {item.variable.name for item in glanced if item.sample is not item.staged}
-    if thinned and job.options.runs("bayes") and job.options.radius is None:
+    if thinned and _may_glance(job):
         view, fitter = study_view(job, GLANCE, glanced, scalings, (0.1, 0.15))
         if thinned <= view.clean:
             return view, fitter, glanced
@@ -118,9 +128,10 @@ def _plain_view(
     return *study_view(job, PLAIN, items, scalings, (0.15, 0.3)), items
 
 
-def _finish(job: Job, views: list[View], outcomes: dict[str, Outcome]) -> Solution:
-    experts = [expert for outcome in outcomes.values() for expert in outcome.filler.experts]
-    used = {key: fit for expert in experts for key, fit in fits_in(expert).items()}
+def _finish(
+    job: Job, views: list[View], outcomes: dict[str, Outcome], excerpt: Excerpt | None
+) -> Solution:
+    used = {key: fit for outcome in outcomes.values() for key, fit in outcome.filler.fits.items()}
     # The atoms that users see are the plain view's, unless no variable kept that view.
     leading = views[0] if any(not key.startswith(f"{WARPED}/") for key in used) else views[-1]
     used.update([leading.main])
@@ -129,11 +140,10 @@ def _finish(job: Job, views: list[View], outcomes: dict[str, Outcome]) -> Soluti
     ends = {}
     for view in views:
         if own := {key: fit for key, fit in used.items() if key.startswith(f"{view.name}/")}:
-            ends[view.name] = refit(job, items, view, own)
+            ends[view.name] = refit(job, items, view, own, excerpt)
             final |= ends[view.name].fits
     for name, outcome in outcomes.items():
-        renewed = tuple(with_fits(expert, final) for expert in outcome.filler.experts)
-        outcomes[name] = replace(outcome, filler=replace(outcome.filler, experts=renewed))
+        outcomes[name] = replace(outcome, filler=outcome.filler.with_fits(final))
     end = ends[leading.name]
     extras = {"trace": [list(point) for point in end.trace]} if end.trace else {}
     stop = Stop(end.stop or Stop.STEP_LIMIT)

@@ -19,11 +19,14 @@ from dcnn.core.problem import Problem, Variable
 from dcnn.engine.capacity import Capacity, machine_memory
 from dcnn.engine.files import Place
 from dcnn.engine.graphs import Source, chunk_grid
+from dcnn.engine.scheduler import CACHE_SHARE
 from dcnn.io.describing import Description
 from dcnn.kernels import packed
+from dcnn.kernels.blocks import SparseBlock
 from dcnn.passes.layout import Tiling
 from dcnn.passes.staged import block_grid, slab_grid
 from dcnn.run.job import needs_staging
+from dcnn.run.preparing import LARGEST_SAMPLE, sample_size
 
 _WORK_PER_PASS = 6e8  # multiply-adds that the default limit of atoms aims at
 _DEFAULT_ATOMS = (32, 64)  # at least and at most
@@ -32,7 +35,6 @@ _ROW_MEMORY = 2**29  # bytes for one copy of every row's packed matrix
 _IDLE_WORKER, _IDLE_DRIVER = 280 * 2**20, 420 * 2**20  # Python, its libraries, compiled kernels
 _UNTRIMMED = 2**27  # freed, but kept by malloc
 _STUDY_BYTES = 250  # per cell of the sample and the validation windows, which the driver sorts
-_CACHE_SHARE = 0.3  # of a worker's memory, at most
 _USABLE_SHARE = 0.8  # Dask pauses a worker above this
 _KILLED_SHARE = 0.95
 
@@ -65,11 +67,12 @@ class Demand:
         grid = block_grid(variable, source)
         if isinstance(source, Cells):
             size, cell = len(source), 4 * variable.order + 8
+            loaded = size * SparseBlock.bytes_per_cell(grid.step)
             task = 8 * cell * size // len(grid) + 16 * sum(grid.step) * width
-            return cls(grid.step, len(grid), 0, 4 * cell * size, 24 * size, 0, 0, task, 0)
+            return cls(grid.step, len(grid), 0, 4 * cell * size, loaded, 0, 0, task, 0)
         item, is_staged = source.dtype.itemsize, needs_staging(source, in_process)
         copies = isinstance(source, np.ndarray) + 3 * (not is_staged)
-        studied = int(np.clip(300 * sum(variable.shape), 10**6, 8 * 10**6))
+        studied = min(sample_size(sum(variable.shape)), LARGEST_SAMPLE)
         tiling = Tiling.for_output(variable)
         window = [min(n + 2 * h, m) for n, h, m in zip(tiling.grid.step, tiling.halo, grid.shape)]
         return cls(
@@ -120,7 +123,7 @@ class Plan:
         """For blocks, over all workers: what their tasks leave free."""
         memory = self.capacity.memory
         free = _USABLE_SHARE * memory - _IDLE_WORKER - self._tasks("fit_task")
-        return int(np.clip(free, 0, _CACHE_SHARE * memory)) * max(self.capacity.workers, 1)
+        return int(np.clip(free, 0, CACHE_SHARE * memory)) * max(self.capacity.workers, 1)
 
     @property
     def worker_bytes(self) -> int:

@@ -19,8 +19,8 @@ from dcnn.run.batches import in_batches
 from dcnn.run.job import Job
 from dcnn.solve.holdout import Holdout, scattered_holdout, shaped_holdout
 
-_SAMPLE_CELLS = (10**6, 8 * 10**6)  # at least and at most
-_SAMPLE_PER_ROW = 300
+SMALLEST_SAMPLE, LARGEST_SAMPLE = 10**6, 8 * 10**6  # cells
+SAMPLE_PER_ROW = 300
 _FEWEST_SCENES = 5
 
 
@@ -30,6 +30,7 @@ class Prepared:
     sample: Staged  # what the choices are made on: `staged` itself, or some of its cells
     survey: Survey
     holdout: Holdout
+    whole: Staged | None = None  # if `staged` is only an excerpt of it
 
     @property
     def variable(self) -> Variable:
@@ -46,9 +47,12 @@ class Prepared:
 
 def prepare(job: Job, variable: Variable, source: Source) -> Prepared | None:
     """None if the variable has no observed value."""
-    name, seed, engine = variable.name, job.options.seed, job.engine
-    source = _stage(job, variable, source)
-    grid = block_grid(variable, source)
+    return surveyed(job, variable, _stage(job, variable, source), variable.name)
+
+
+def surveyed(job: Job, variable: Variable, source: Source, name: str) -> Prepared | None:
+    """`name` keeps its states apart from those of other sources."""
+    seed, engine, grid = job.options.seed, job.engine, block_grid(variable, source)
 
     def look(boxes: list, so_far: Survey | None) -> Survey:
         job.count_read(variable, len(boxes) / len(grid))
@@ -111,11 +115,15 @@ def at_a_glance(item: Prepared) -> Prepared:
     return replace(item, sample=Staged.listing(item.variable, item.survey.glance.sorted()))
 
 
+def sample_size(rows: int) -> int:
+    return max(SMALLEST_SAMPLE, SAMPLE_PER_ROW * rows)
+
+
 def sampled(job: Job, item: Prepared) -> Prepared:
     """With a sample that is large enough for real data, if that is far fewer cells than all."""
     staged, variable = item.staged, item.variable
-    size = max(_SAMPLE_CELLS[0], _SAMPLE_PER_ROW * sum(variable.shape))
-    if size > _SAMPLE_CELLS[1] or staged.observed < 4 * size:
+    size = sample_size(sum(variable.shape))
+    if size > LARGEST_SAMPLE or staged.observed < 4 * size:
         return item
 
     def draw() -> Cells:

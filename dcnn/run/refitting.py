@@ -8,9 +8,9 @@ import numpy as np
 from dcnn.core.fit import Fit
 from dcnn.core.records import Array
 from dcnn.core.stop import Stop
-from dcnn.kernels.filler import Expert
 from dcnn.passes.training import TrainingSet
 from dcnn.run.choosing import View, training_set
+from dcnn.run.excerpts import Excerpt
 from dcnn.run.fitting import frank_wolfe
 from dcnn.run.job import Job
 from dcnn.run.preparing import Prepared
@@ -19,24 +19,8 @@ from dcnn.solve.frank_wolfe import FROM_SAMPLE, SETTLED, ConvexState
 from dcnn.solve.weights import Iterate
 
 _SWEEPS = (2, 30)  # at least and at most
+_CLEAN_SWEEPS = 6  # a lone fit may go on until it has settled, which is mostly after one
 _WORK = 2e8  # multiply-adds to spend on the further sweeps of one fit
-
-
-def fits_in(expert: Expert) -> dict[str, Fit]:
-    return {
-        key: fit
-        for fits in (expert.fits, *(correction.base.fits for correction in expert.corrections))
-        for key, fit in fits.items()
-    }
-
-
-def with_fits(expert: Expert, fits: dict[str, Fit]) -> Expert:
-    """`expert`, with each fit replaced by the one of the same name."""
-    corrections = tuple(
-        replace(c, base=replace(c.base, fits={key: fits[key] for key in c.base.fits}))
-        for c in expert.corrections
-    )
-    return replace(expert, fits={key: fits[key] for key in expert.fits}, corrections=corrections)
 
 
 @dataclass(frozen=True)
@@ -46,7 +30,9 @@ class Refitted:
     trace: tuple[tuple[float, float], ...] = ()
 
 
-def refit(job: Job, items: list[Prepared], view: View, fits: dict[str, Fit]) -> Refitted:
+def refit(
+    job: Job, items: list[Prepared], view: View, fits: dict[str, Fit], excerpt: Excerpt | None
+) -> Refitted:
     data = training_set(job, items, view.scalings, is_final=True)
     shares = view.cells / data.observed
     if not job.options.runs("bayes"):
@@ -61,10 +47,17 @@ def refit(job: Job, items: list[Prepared], view: View, fits: dict[str, Fit]) -> 
             continue
         own = data.only(fit.problem.names)
         affordable = _WORK / (own.observed.sum() * (fit.atoms + 8) ** 2 / 2)
-        least = 6 if view.clean else 2
-        step = Bayes(own, int(np.clip(affordable, least, 30)), is_last=True).step
-        refitted[key] = job.driver.loop(f"{key}/final", partial(BayesState, fit), step).fit
+        is_clean = key == view.main[0] and bool(view.clean)
+        sweeps = int(np.clip(affordable, _CLEAN_SWEEPS if is_clean else _SWEEPS[0], _SWEEPS[1]))
+        step = Bayes(
+            own, sweeps, is_clean, is_final=True, first=excerpt.dim if excerpt else None
+        ).step
+        refitted[key] = job.driver.loop(f"{key}/final", partial(_start, fit, excerpt), step).fit
     return Refitted(refitted, view.convex.stop)
+
+
+def _start(fit: Fit, excerpt: Excerpt | None) -> BayesState:
+    return BayesState(excerpt.whole_fit(fit) if excerpt else fit)
 
 
 def _solve_again(job: Job, data: TrainingSet, view: View, shares: Array) -> ConvexState:

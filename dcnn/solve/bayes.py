@@ -16,13 +16,11 @@ from dcnn.passes.training import Moments, Round, TrainingSet
 from dcnn.solve.momentum import Momentum, pushed
 from dcnn.solve.priors import chain_precision, learn_noise, learn_prior, row_tightness
 from dcnn.solve.refine import row_system
-from dcnn.solve.strength import are_clean, are_noise, strengths
+from dcnn.solve.strength import are_absent, are_clean, strengths
 
 _CHAIN_SWEEPS = 4
-_TOLERANCE = 2e-3
-_SETTLED = 0.01
-ALL = False
-_CLEAN_TOLERANCE = 3e-4
+_TOLERANCE, _CLEAN_TOLERANCE = 2e-3, 3e-4  # on the change of the log-noise in a sweep
+_SETTLED = 0.01  # see `_shifts`
 _CHEAP_CELLS = 50_000
 _DRAG = 2e-5  # towards the last estimate: float32 sums can leave a system just short of definite
 _ALIVE = 0.02  # share of an atom's second moment that must be mean, not doubt
@@ -64,43 +62,45 @@ def with_posterior(fit: Fit, variances: Array) -> Fit:
 class Bayes:
     data: TrainingSet
     sweeps: int
-    is_last: bool = False  # it starts from a settled fit of fewer cells
+    may_stand_alone: bool = False  # then data that look exactly low-rank are fitted as such
+    is_final: bool = False  # it starts from a settled fit of fewer cells
+    first: str | None = None  # a dimension with new rows, which must be solved before the others
 
     def step(self, state: BayesState) -> BayesState:
         """One pass, which updates the dimensions of one round."""
-        fit, rounds = state.fit, state.fit.problem.rounds()
+        fit, known, cells = state.fit, dict(state.known), self.data.observed
+        rounds = sorted(fit.problem.rounds(), key=lambda round_: self.first not in round_)
         sweep, place = divmod(state.passes, len(rounds))
         moments = self.data.moments(rounds[place], fit)
-        known, before = dict(state.known), fit
+        # Cells that have only just joined would pass for noise until their rows have seen them.
+        learns_noise = sweep > 0 or not self.is_final
         for dim, users in rounds[place].items():
             fit = update_rows(fit, dim, {v: moments[v] for v in users})
             is_known = np.sum([moments[v].cells for v in users], axis=0) > 0
             fit, known[dim] = _update_prior(fit, dim, is_known), float(is_known.mean())
             for v in users:
-                fit = _update_variable(fit, v, dim, moments[v], self.is_last and not sweep)
-        if (
-            self.is_last
-            and sweep
-            and _shift(before, fit, rounds[place], moments, self.data.observed) < _SETTLED
-        ):
-            return replace(state, fit=fit, passes=state.passes + 1, stop=Stop.CONVERGED)
-        if place + 1 < len(rounds):
-            return replace(state, fit=fit, passes=state.passes + 1, known=known)
-        cells = self.data.observed
-        noise, pruned = _log_noise(fit), _prune(fit, known, cells)
-        stop = Stop.STEP_LIMIT if sweep + 1 >= self.sweeps else None
+                fit = _update_variable(fit, v, dim, moments[v], learns_noise)
+        moved = replace(state, fit=fit, passes=state.passes + 1, known=known)
+        if self.is_final and sweep:
+            shifts = _shifts(state.fit, fit, rounds[place], moments)
+            if (shifts * cells).max() < _SETTLED * cells.max():
+                return replace(moved, stop=Stop.CONVERGED)
+        return moved if place + 1 < len(rounds) else self._end_sweep(moved, sweep + 1)
+
+    def _end_sweep(self, state: BayesState, sweeps: int) -> BayesState:
+        cells, noise = self.data.observed, _log_noise(state.fit)
+        own = strengths(state.fit, posterior_of(state.fit).noise_levels, cells)
+        is_clean = self.may_stand_alone and are_clean(own)[cells.argmax()]
+        fit = _keep(state.fit, _are_alive(state.fit, state.known) & ~(is_clean & are_absent(own)))
         # A small variable's noise settles slowly, and must not keep a large one being read.
         urgency = cells / cells.max() if cells.max() > _CHEAP_CELLS else 1
-        is_clean = are_clean(strengths(pruned, posterior_of(fit).noise_levels, cells))[
-            cells.argmax()
-        ]
         tolerance = np.where(is_clean & (cells == cells.max()), _CLEAN_TOLERANCE, _TOLERANCE)
+        stop, momentum = Stop.STEP_LIMIT if sweeps >= self.sweeps else None, None
         if state.noise is not None and (urgency * np.abs(noise - state.noise) < tolerance).all():
             stop = Stop.CONVERGED
-        momentum = None
-        if stop is None and (is_clean or ALL):
-            pruned, momentum = pushed(pruned, state.momentum)
-        return BayesState(pruned, state.passes + 1, noise, stop, {}, momentum)
+        if stop is None and is_clean:
+            fit, momentum = pushed(fit, state.momentum)
+        return BayesState(fit, state.passes, noise, stop, momentum=momentum)
 
 
 def posterior_of(fit: Fit) -> Posterior:
@@ -150,7 +150,7 @@ def _update_prior(fit: Fit, dim: str, is_known: Array) -> Fit:
     return replace(fit, posterior=replace(posterior, priors=posterior.priors | {dim: prior}))
 
 
-def _update_variable(fit: Fit, v: int, dim: str, moments: Moments, holds_noise: bool) -> Fit:
+def _update_variable(fit: Fit, v: int, dim: str, moments: Moments, learns_noise: bool) -> Fit:
     """One variable's weights, then its noise along `dim`, from the same moments."""
     posterior, axis = posterior_of(fit), fit.problem.variables[v].dims.index(dim)
     gram, cross = moments.gram * posterior.seconds[dim], moments.cross * fit.factors[dim]
@@ -164,32 +164,29 @@ def _update_variable(fit: Fit, v: int, dim: str, moments: Moments, holds_noise: 
     mean = packed.solve(packed.factorise(hessian, ridges), target[None])[0]
     second = packed.invert(hessian, ridges)[0] + packed.pack(np.outer(mean, mean))
 
-    errors = moments.square - 2 * cross @ mean + gram @ (second * packed.multiplicity(len(mean)))
-    level, factors = learn_noise(errors, moments.cells)
-    if holds_noise:
-        level, factors = posterior.noise_levels[v], posterior.noise_factors[v][axis]
-    own = _with(posterior.noise_factors[v], axis, factors)
     posterior = replace(
-        posterior,
-        weight_seconds=np.array(_with(posterior.weight_seconds, v, second)),
-        noise_levels=np.array(_with(posterior.noise_levels, v, level)),
-        noise_factors=_with(posterior.noise_factors, v, own),
+        posterior, weight_seconds=np.array(_with(posterior.weight_seconds, v, second))
     )
+    if learns_noise:
+        squares = gram @ (second * packed.multiplicity(len(mean)))
+        level, factors = learn_noise(moments.square - 2 * cross @ mean + squares, moments.cells)
+        own = _with(posterior.noise_factors[v], axis, factors)
+        posterior = replace(
+            posterior,
+            noise_levels=np.array(_with(posterior.noise_levels, v, level)),
+            noise_factors=_with(posterior.noise_factors, v, own),
+        )
     return replace(fit, weights=np.array(_with(fit.weights, v, mean)), posterior=posterior)
 
 
-def _shift(
-    before: Fit, fit: Fit, round_: Round, moments: dict[int, Moments], cells: Array
-) -> float:
-    """How far a pass has moved the rows, squared and in units of their own doubt."""
-    posterior, shifts = posterior_of(fit), []
+def _shifts(before: Fit, fit: Fit, round_: Round, moments: dict[int, Moments]) -> Array:
+    """Per variable, how far a pass has moved its rows: squared, and in units of their doubt."""
+    shifts = np.zeros(len(fit.weights))
     for dim, users in round_.items():
         steps = (fit.factors[dim] - before.factors[dim]) ** 2
         for v in users:
-            precision = posterior.noise_levels[v] * fit.weights[v] ** 2
-            shift = np.mean(steps * packed.diagonal(moments[v].gram) * precision)
-            shifts.append(shift * cells[v] / cells.max())
-    return float(max(shifts))
+            shifts[v] = np.mean(steps * packed.diagonal(moments[v].gram) * fit.weights[v] ** 2)
+    return shifts * posterior_of(fit).noise_levels
 
 
 def _with(items: tuple | Array, place: int, item: object) -> tuple:
@@ -202,17 +199,19 @@ def _log_noise(fit: Fit) -> Array:
     return -np.log(posterior.noise_levels) - slices
 
 
-def _prune(fit: Fit, known: dict[str, float], cells: Array) -> Fit:
+def _are_alive(fit: Fit, known: dict[str, float]) -> Array:
     posterior = posterior_of(fit)
     power = {dim: packed.diagonal(rows).mean(axis=0) for dim, rows in posterior.seconds.items()}
     power = {dim: own * known[dim] for dim, own in power.items()}  # empty rows are all doubt
     spread = [np.prod([power[dim] for dim in v.dims], axis=0) for v in fit.problem.variables]
     expected = (packed.diagonal(posterior.weight_seconds) * spread)[:, :-1]
-    is_alive = (fit.energies() > _ALIVE * expected + 1e-12).any(axis=0)
-    is_noise = are_noise(strengths(fit, posterior.noise_levels, cells), cells)
-    alive = np.flatnonzero(is_alive & ~is_noise)
-    if len(alive) == fit.atoms:
+    return (fit.energies() > _ALIVE * expected + 1e-12).any(axis=0)
+
+
+def _keep(fit: Fit, is_kept: Array) -> Fit:
+    if is_kept.all():
         return fit
+    posterior, alive = posterior_of(fit), np.flatnonzero(is_kept)
     columns = np.append(alive, fit.atoms)
     posterior = replace(
         posterior,

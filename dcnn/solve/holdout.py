@@ -57,7 +57,7 @@ def shaped_holdout(study: StudyWindows, random: np.random.Generator) -> Holdout:
     gap_axis = axes[0] if axes else max(ordered, key=variable.shape.__getitem__, default=0)
 
     cores = [relative(tile, box) for tile, box in zip(study.tiles, study.boxes)]
-    counts = [np.count_nonzero(known[core]) for known, core in zip(observed, cores)]
+    counts = [int(np.count_nonzero(known[core])) for known, core in zip(observed, cores)]
     parts, audits = [], []
     for tile, core, count, values, holes in zip(study.tiles, cores, counts, windows, missing):
         quota, own = _target(sum(counts)) * count // sum(counts), values[core].copy()

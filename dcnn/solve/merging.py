@@ -50,12 +50,12 @@ def merged_into(fit: Fit, atoms: Array, cells: Array) -> Fit:
     shares = cells / [float(variable.size) for variable in variables]
     for _ in range(_SWEEPS):
         for dim in new:
-            products = sum(
+            products = [
                 system(v, dim) * np.outer(weights[v], np.append(weights[v], old_weights[v]))
                 for v, variable in enumerate(variables)
                 if dim in variable.dims
-            )
-            new[dim][:] = solve(products, old[dim], new[dim])
+            ]
+            new[dim][:] = solve(np.sum(products, axis=0), old[dim], new[dim])
             inner[dim] = inner_products(dim)
         for v in range(len(variables)):
             weights[v] = solve(system(v, None), old_weights[v], weights[v])

@@ -6,6 +6,7 @@ from dcnn.core.fit import Fit
 from dcnn.core.records import Array
 
 _STRONG, _ABSENT = 20, 2  # an atom's energy in a variable, over what noise would give it
+_GAP = 30
 
 
 def strongest(fit: Fit, cells: Array) -> Array:
@@ -28,9 +29,23 @@ def are_clean(strengths: Array) -> Array:
     return is_used.any(axis=1) & (is_strong | ~is_used).all(axis=1)
 
 
-def are_noise(strengths: Array, cells: Array) -> Array:
-    """Which atoms are surely fitted to noise: no variable uses them, and the largest is clean."""
-    return (strengths <= _ABSENT).all(axis=0) & are_clean(strengths)[cells.argmax()]
+def are_absent(strengths: Array) -> Array:
+    """Which atoms no variable uses. Beside clean data, they are surely fitted to noise."""
+    return strengths.max(axis=0) <= _ABSENT
+
+
+def above_a_gap(fit: Fit, cells: Array) -> Array | None:
+    """The strong atoms, if there are weak ones too and nothing in between."""
+    assert fit.posterior is not None
+    own = strengths(fit, fit.posterior.noise_levels, cells).max(axis=0)
+    is_strong = own > _STRONG
+    if (
+        is_strong.all()
+        or not is_strong.any()
+        or own[is_strong].min() < _GAP * own[~is_strong].max()
+    ):
+        return None
+    return np.flatnonzero(is_strong)
 
 
 def clean_variables(fit: Fit, cells: Array) -> set[str]:
