@@ -84,5 +84,10 @@ class Grid:
     def boxes(self) -> list[Box]:
         return [self.box(index) for index in self.indices()]
 
+    def joined(self, most: int) -> "Grid":
+        """With up to `most` neighbouring boxes in each of its own, as near to cubes as may be."""
+        counts = halve_to_fit([len(cuts) - 1 for cuts in self.edges], most, self.step)
+        return Grid(tuple((*cuts[:-1:n], cuts[-1]) for cuts, n in zip(self.edges, counts)))
+
     def cut_by(self, other: "Grid") -> "Grid":
         return Grid(tuple(tuple(sorted({*a, *b})) for a, b in zip(self.edges, other.edges)))

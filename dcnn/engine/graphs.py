@@ -17,7 +17,6 @@ from dcnn.engine.scheduler import Graph, add_task, literal
 Source = Any
 
 _FAN_IN, _LAST_TERMS = 8, 4
-_LEAVES = 128  # with more blocks than this, tasks take several each to spare the scheduler
 
 
 def add_sum(
@@ -25,17 +24,12 @@ def add_sum(
     label: str,
     kernel: Callable[..., Array],
     calls: Sequence[tuple[Any, ...]],
-    blocks_in_pass: int,
 ) -> list[Task]:
     """Add tasks that sum `kernel(*call)` over `calls`, in an order that only they decide.
 
     The last few terms are returned for the driver to add, which spares a hop between workers.
     """
-    batch = min(-(-blocks_in_pass // _LEAVES), _FAN_IN)
-    level = [
-        add_task(graph, label, _add, *(Task(None, kernel, *call) for call in group))
-        for group in _groups(calls, batch)
-    ]
+    level = [add_task(graph, label, kernel, *call) for call in calls]
     while len(level) > _LAST_TERMS:
         level = [
             add_task(graph, "sum", _add, *(task.ref() for task in group))
@@ -49,8 +43,6 @@ def _groups(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
 
 
 def _add(*partials: Array) -> Array:
-    if len(partials) == 1:
-        return partials[0]
     total = partials[0].astype(np.float64)
     for partial in partials[1:]:
         total += partial

@@ -37,8 +37,11 @@ class PieceStore:
             self.fs.pipe_file(self._file(index), content)
 
     def read(self, box: Box) -> Array:
+        first, *others = indices = list(self.grid.touching(box))
+        if not others and self.grid.box(first) == box:
+            return self._piece(first, box)
         out = np.empty(extent(box), self.dtype)
-        for index in self.grid.touching(box):
+        for index in indices:
             place = self.grid.box(index)
             common = overlap(box, place)
             out[relative(common, box)] = self._piece(index, place)[relative(common, place)]

@@ -81,13 +81,15 @@ def start_store(dataset: xr.Dataset, path: str, pending: Collection[str]) -> Non
 
 def store_tile(arrays: list[Place], box: Box, tile: Tile) -> Array:
     """Store one chunk of each of a variable's three arrays. Returns the count of each flag."""
+    counts = count_flags(tile)
     for place, values in zip(arrays, tile):
         array = zarr.open_array(str(place), mode="r+", zarr_format=3)
-        array[box] = values
+        # Looking whether a chunk is empty takes zarr a third of its time.
+        array.with_config({"write_empty_chunks": bool(counts[Flag.FILLED])})[box] = values
         index = [str(side.start // step) for side, step in zip(box, array.chunks)]
         # The checkpoint is about to vouch for this chunk, and a lost one would read as gaps.
         (place / "/".join(["c", *index])).sync()
-    return count_flags(tile)
+    return counts
 
 
 def count_flags(tile: Tile) -> Array:

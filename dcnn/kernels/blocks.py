@@ -28,7 +28,8 @@ class DenseBlock:
     @classmethod
     def of(cls, raw: Array, centre: float = 0.0, scale: float = 1.0) -> "DenseBlock":
         """From an array with NaN in its gaps."""
-        flat = np.require(raw, requirements=["C", "W"]).reshape(-1)
+        flat = np.ascontiguousarray(raw).reshape(-1)
+        flat.flags.writeable = False  # as files are read: numba would compile for each kind
         values, mask = compiled.split_gaps(flat, centre, 1 / scale)
         return cls(values.reshape(raw.shape), mask.reshape(raw.shape))
 

@@ -165,6 +165,14 @@ def split_gaps(raw: Array, centre: float, factor: float) -> tuple[Array, Array]:
 
 
 @kernel
+def keep_given(is_wanted: Array, given: Array, filled: Array, std: Array) -> None:
+    """Undo the fill where none is wanted. `np.where` would stumble on scattered gaps."""
+    for cell in range(len(given)):
+        old, new, deviation = given[cell], filled[cell], std[cell]
+        filled[cell], std[cell] = (new, deviation) if is_wanted[cell] else (old, 0)
+
+
+@kernel
 def fold_sides(partial: Array, before: Array, after: Array) -> Array:
     """Sum (before, rows, after, columns) over its first and third axes, against their tables."""
     out = np.zeros((partial.shape[1], partial.shape[3]), np.float32)

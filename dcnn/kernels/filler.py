@@ -141,6 +141,11 @@ class Filler:
     stretch: Array  # per class: the factor that makes the 90% interval hold
 
     @property
+    def is_local(self) -> bool:
+        """Whether it looks at the values beside a gap."""
+        return any(expert.corrections for expert in self.experts)
+
+    @property
     def fits(self) -> dict[str, Fit]:
         return {key: fit for expert in self.experts for key, fit in expert.all_fits.items()}
 

@@ -1,5 +1,6 @@
 """Fill windows of a variable: the task behind both the lazy result and the written output."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -7,16 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.task_spec import Task
 
-from dcnn.core.grid import Box, relative
+from dcnn.core.grid import Box, Grid, extent, halve_to_fit, relative
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array
 from dcnn.engine.graphs import Source, windows
 from dcnn.engine.scheduler import Graph, add_task, literal
-from dcnn.kernels import gaps
+from dcnn.kernels import compiled, gaps
 from dcnn.kernels.filler import Filler, classify
 from dcnn.kernels.moving import Move
 from dcnn.passes.layout import LONG, Tiling
 from dcnn.passes.survey import domain_of
+
+_IN_CACHE = 2**17  # cells whose temporaries stay in the processor's cache
 
 
 class Flag(IntEnum):
@@ -35,8 +38,7 @@ class Tile(NamedTuple):
 def tiling_for(filler: Filler) -> Tiling:
     """The output's tiles, with no more halo than the filler looks at."""
     tiling, variable = Tiling.for_output(filler.variable), filler.variable
-    is_kriged = any(expert.corrections for expert in filler.experts)
-    halo = [h if is_kriged or k == filler.gap_axis else 0 for k, h in enumerate(tiling.halo)]
+    halo = [h if filler.is_local or k == filler.gap_axis else 0 for k, h in enumerate(tiling.halo)]
     for axis, longest in variable.max_gaps:
         finest = np.diff(_positions(variable, axis)).min(initial=1)
         halo[axis] = max(halo[axis], int(longest / finest) + 2)
@@ -87,14 +89,30 @@ def fill_window(filler: Filler, values: Array, box: Box, tile: Box) -> Tile:
         return Tile(values, np.where(missing, values, 0), flags)
 
     depths = filler.depths(~np.isnan(usable))
-    mean, deviation = filler.predict(box, classify(depths), usable)
-    filled = np.where(wanted, mean[core].astype(values.dtype, copy=False), values)
-    std = deviation[core].astype(values.dtype) * wanted
+    filled, std = np.empty_like(values, order="C"), np.empty_like(values, order="C")
+    for part, mean, deviation in _predictions(filler, usable, depths, box, tile):
+        filled[part], std[part] = mean, deviation
+    compiled.keep_given(*(array.ravel() for array in (wanted, values, filled, std)))
     if flags.any():
         std[flags > 0] = np.nan
     flags += wanted
     flags += wanted & (depths[core] > filler.tested_depth)
     return Tile(filled, std, flags)
+
+
+def _predictions(
+    filler: Filler, values: Array, depths: Array, box: Box, tile: Box
+) -> Iterator[tuple[Box, Array, Array]]:
+    """Parts of the tile, counted from its corner, each with its means and standard deviations."""
+    core = relative(tile, box)
+    if filler.is_local:  # it needs the whole window
+        mean, deviation = filler.predict(box, classify(depths), values)
+        yield relative(tile, tile), mean[core], deviation[core]
+        return
+    shape, eagerness = extent(tile), [1.0] * (len(tile) - 1) + [0.01]  # whole lines are fastest
+    for part in Grid.regular(shape, halve_to_fit(shape, _IN_CACHE, eagerness)).boxes():
+        where = tuple(slice(t.start + p.start, t.start + p.stop) for t, p in zip(tile, part))
+        yield part, *filler.predict(where, classify(depths[core][part]))
 
 
 def _positions(variable: Variable, axis: int) -> Array:

@@ -13,6 +13,7 @@ LONG = 20_000  # rows from which their state, and not their cells, is what a dim
 STUDY_TILE = 2**18
 _SMALLEST_BLOCK = 2**17
 _LISTED_BLOCK = 2**19
+_FEWEST_BUNDLES, _LARGEST_BUNDLE = 48, 8  # the latter in blocks
 _SHORT_AXIS = 256
 _HALO = 16
 _LONGEST_WAVE = 1024  # kriging holds a square matrix for each ordered side of a window
@@ -29,6 +30,10 @@ def listed_blocks(cells: Cells) -> Grid:
     cuts = cells.index[0, np.arange(1, parts) * len(cells) // parts].tolist()
     first = tuple(sorted({0, *cuts, cells.shape[0]}))
     return Grid((first, *((0, n) for n in cells.shape[1:])))
+
+
+def bundle_grid(blocks: Grid) -> Grid:
+    return blocks.joined(int(np.clip(len(blocks) // _FEWEST_BUNDLES, 1, _LARGEST_BUNDLE)))
 
 
 @dataclass(frozen=True)

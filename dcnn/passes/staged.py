@@ -1,12 +1,13 @@
 """A variable's raw values, laid out so that they are cheap to read again."""
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
 from dcnn.core.cells import Cells
 from dcnn.core.draws import generator
-from dcnn.core.grid import Box, Grid, halve_to_fit
+from dcnn.core.grid import Box, Grid
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array
 from dcnn.engine.graphs import Source, chunk_grid, windows
@@ -49,9 +50,7 @@ def block_grid(variable: Variable, source: Source) -> Grid:
 def slab_grid(array: Source) -> Grid:
     """A Dask array's chunks, with small neighbours joined."""
     chunks = chunk_grid(array)
-    counts = [len(cuts) - 1 for cuts in chunks.edges]
-    joined = halve_to_fit(counts, max(SLAB // int(np.prod(chunks.step)), 1), chunks.step)
-    return Grid(tuple((*cuts[:-1:n], cuts[-1]) for cuts, n in zip(chunks.edges, joined)))
+    return chunks.joined(max(SLAB // prod(chunks.step), 1))
 
 
 def copy_slabs(engine: Engine, array: Source, store: PieceStore, slabs: list[Box]) -> None:

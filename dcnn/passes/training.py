@@ -12,26 +12,22 @@ from dask.task_spec import Task
 
 from dcnn.core.cells import Cells
 from dcnn.core.fit import Fit
-from dcnn.core.grid import Box, extent
+from dcnn.core.grid import Box, extent, relative
 from dcnn.core.problem import Problem, Variable
 from dcnn.core.records import Array
 from dcnn.core.scaling import Scaling
 from dcnn.engine.graphs import add_sum, windows
 from dcnn.engine.pieces import PieceStore
 from dcnn.engine.scheduler import Engine, Graph, add_task, literal
-from dcnn.kernels import compiled, packed
+from dcnn.kernels import packed
 from dcnn.kernels.blocks import (
-    Block,
-    DenseBlock,
-    Residuals,
     SparseBlock,
     Tables,
-    listed,
-    other_axes,
-    places_of,
 )
+from dcnn.passes.bundles import Bundle, load_block
+from dcnn.passes.layout import bundle_grid
 from dcnn.passes.staged import Staged
-from dcnn.passes.survey import domain_of, within
+from dcnn.passes.survey import domain_of
 
 Round = dict[str, list[int]]  # dimensions, each with the variables that have it
 Sums = dict[int, Array]  # per variable, (rows, columns)
@@ -58,11 +54,11 @@ class Tally:
 
 @dataclass(frozen=True)
 class Part:
-    """One variable's non-empty blocks, as task arguments."""
+    """One variable's non-empty bundles of blocks, as task arguments."""
 
     variable: Variable
     boxes: list[Box]
-    blocks: list[Any]
+    bundles: list[Any]
     is_kept: list[bool]  # in memory; the others are read again for each pass
     observed: int
 
@@ -117,7 +113,9 @@ class TrainingSet:
             return [_without_rows(kind, axis) for kind in kinds]
 
         split = 1 + packed.length(fit.atoms + 1)
-        ask = partial(self._reduce, "moments", _moments, round_, tables, split + fit.atoms + 2)
+        ask = partial(
+            self._reduce, "moments", Bundle.moments, round_, tables, split + fit.atoms + 2
+        )
         sums = ask() if posterior else self.tally.recall((round_, fit.factors), ask)
         return {
             v: Moments(total[:, 1:split], total[:, split:-1], total[:, -1], total[:, 0])
@@ -131,12 +129,13 @@ class TrainingSet:
             tables = [fit.factors[dim].astype(np.float32) for dim in part.variable.dims]
             shortest = min(tables, key=len)
             shortest *= weights
-            tasks = [
-                Task(None, _minus, block, literal([t[s] for t, s in zip(tables, box)]), float(cap))
-                for box, block in zip(part.boxes, part.blocks)
+            cuts = ([table[side] for table, side in zip(tables, box)] for box in part.boxes)
+            bundles = [
+                Task(None, Bundle.minus, bundle, literal(atoms), float(cap))
+                for bundle, atoms in zip(part.bundles, cuts)
             ]
-            blocks = _kept(self.engine, "residuals", tasks, part.is_kept)
-            parts.append(replace(part, blocks=blocks))
+            kept = _kept(self.engine, "residuals", bundles, part.is_kept)
+            parts.append(replace(part, bundles=kept))
         return replace(self, parts=tuple(parts), less=(fit.factors, fit.weights, caps))
 
     def correlations(self, round_: Round, probes: dict[str, Array]) -> Sums:
@@ -146,7 +145,7 @@ class TrainingSet:
             return [_without_rows([probes[dim] for dim in dims], axis)]
 
         width = next(iter(probes.values())).shape[1]
-        ask = partial(self._reduce, "contract", _correlations, round_, tables, width)
+        ask = partial(self._reduce, "contract", Bundle.contract, round_, tables, width)
         return self.tally.recall((round_, probes, self.less), ask)
 
     def _reduce(
@@ -157,7 +156,7 @@ class TrainingSet:
         tables: Callable[[int, tuple[str, ...], int], list[Tables]],
         width: int,
     ) -> Sums:
-        """Sum `kernel(block, axis, *its slices of the tables)` by variable and range of rows."""
+        """Sum `kernel(bundle, axis, *its slices of the tables)` by variable and range of rows."""
         graph: Graph = {}
         targets, keys, totals = [], [], {}
         for dim, members in round_.items():
@@ -166,7 +165,7 @@ class TrainingSet:
                 axis = part.variable.dims.index(dim)
                 calls = _calls_by_rows(part, axis, tables(v, part.variable.dims, axis))
                 for rows, group in calls.items():
-                    terms = add_sum(graph, label, kernel, group, len(part.boxes))
+                    terms = add_sum(graph, label, kernel, group)
                     keys += [term.key for term in terms]
                     targets += [(v, slice(*rows))] * len(terms)
                 totals[v] = np.zeros((part.variable.shape[axis], width))
@@ -178,105 +177,53 @@ class TrainingSet:
 
 
 def _calls_by_rows(part: Part, axis: int, kinds: list[Tables]) -> dict[tuple[int, int], list[Any]]:
-    """A kernel's arguments for each block, by the block's range of rows along `axis`."""
+    """A kernel's arguments for each bundle, by the bundle's range of rows along `axis`."""
     slices: dict[tuple[int, int], Array] = {}
 
     def cut(table: Array, side: slice) -> Array:  # one object, so the graph pickles it once
         return slices.setdefault((id(table), side.start), table[side])
 
     calls: dict[tuple[int, int], list[Any]] = {}
-    for box, block in zip(part.boxes, part.blocks):
+    for box, bundle in zip(part.boxes, part.bundles):
         own = [literal(list(map(cut, kind, box))) for kind in kinds]
-        calls.setdefault((box[axis].start, box[axis].stop), []).append((block, literal(axis), *own))
+        calls.setdefault((box[axis].start, box[axis].stop), []).append((bundle, axis, *own))
     return calls
 
 
 def _part(
     engine: Engine, staged: Staged, scaling: Scaling, hidden: Cells | None, room: int
 ) -> tuple[Part, int]:
-    """A variable's blocks, and the bytes of cache that they leave."""
-    variable, counts = staged.variable, staged.counts[staged.counts > 0].tolist()
-    boxes = [box for box, count in zip(staged.grid.boxes(), staged.counts) if count]
-    tasks, is_kept = [], []
-    for box, count, raw in zip(boxes, counts, windows({}, staged.source, boxes)):
-        shape = extent(box)
-        is_dense = not staged.is_listed and count >= _DENSE_FROM * prod(shape)
-        view = (is_dense, scaling.at(box), domain_of(variable, box), hidden and hidden.crop(box))
-        size = 8 * prod(shape) if is_dense else SparseBlock.bytes_per_cell(shape) * count
-        tasks.append(Task(None, _load, raw, *map(literal, view)))
+    """A variable's bundles, and the bytes of cache that they leave."""
+    variable, grid = staged.variable, staged.grid
+    counts = staged.counts.reshape([len(cuts) - 1 for cuts in grid.edges])
+    boxes, bundles, is_kept = [], [], []
+    for outer in bundle_grid(grid).boxes():
+        if not (indices := [index for index in grid.touching(outer) if counts[index]]):
+            continue
+        inner, blocks, size = list(map(grid.box, indices)), [], 0
+        for index, box, raw in zip(indices, inner, windows({}, staged.source, inner)):
+            shape, count = extent(box), int(counts[index])
+            is_dense = not staged.is_listed and count >= _DENSE_FROM * prod(shape)
+            size += 8 * prod(shape) if is_dense else SparseBlock.bytes_per_cell(shape) * count
+            view = (scaling.at(box), domain_of(variable, box), hidden and hidden.crop(box))
+            blocks.append(Task(None, load_block, raw, is_dense, *map(literal, view)))
+        boxes.append(outer)
+        bundles.append(literal(Bundle(extent(outer), [relative(b, outer) for b in inner], blocks)))
         is_kept.append(size <= room or not isinstance(staged.source, PieceStore))
         room -= size * is_kept[-1]
-    blocks = _kept(engine, "load", tasks, is_kept)
-    return Part(variable, boxes, blocks, is_kept, staged.observed), room
+    return Part(
+        variable, boxes, _kept(engine, "load", bundles, is_kept), is_kept, staged.observed
+    ), room
 
 
-def _kept(engine: Engine, label: str, tasks: list[Task], is_kept: list[bool]) -> list[Any]:
-    """`tasks`, with some replaced by their results."""
+def _kept(engine: Engine, label: str, bundles: list[Any], is_kept: list[bool]) -> list[Any]:
+    """The bundles, of which some are now loaded."""
     graph: Graph = {}
-    keys = [add_task(graph, label, t.func, *t.args).key for t in compress(tasks, is_kept)]
-    results = iter(engine.keep(graph, keys))
-    return [next(results) if own else task for task, own in zip(tasks, is_kept)]
-
-
-def _load(
-    raw: Array | Cells,
-    is_dense: bool,
-    scaling: Scaling,
-    domain: Array | None,
-    hidden: Cells | None,
-) -> Block:
-    raw = within(raw, domain)
-    if isinstance(raw, Cells):
-        cells = raw.select(~_among(raw, hidden)) if hidden else raw
-    elif is_dense:
-        if scaling.kind.size == 1 and not scaling.kind.any():
-            block = DenseBlock.of(raw, float(scaling.centre.item()), float(scaling.scale.item()))
-        else:
-            block = DenseBlock.of(scaling.forward(raw))
-        if hidden:
-            block.values[*hidden.index] = block.mask[*hidden.index] = 0
-        return block
-    else:
-        observed = raw == raw
-        if hidden:
-            observed[*hidden.index] = False
-        cells = listed(raw, places_of(observed))
-    return SparseBlock.of(replace(cells, values=scaling.at(cells.index).forward(cells.values)))
-
-
-def _among(cells: Cells, others: Cells) -> Array:
-    """Which of the sorted `cells` are also in `others`."""
-
-    own, wanted = cells.keys(), others.keys()
-    found = np.zeros(len(own), bool)
-    if len(own):
-        places = np.minimum(np.searchsorted(own, wanted), len(own) - 1)
-        found[places[own[places] == wanted]] = True
-    return found
+    keys = [add_task(graph, label, Bundle.loaded, own).key for own in compress(bundles, is_kept)]
+    loaded = iter(engine.keep(graph, keys))
+    return [next(loaded) if kept else bundle for bundle, kept in zip(bundles, is_kept)]
 
 
 def _without_rows(tables: Tables, axis: int) -> Tables:
     """A contraction never reads the table of its own axis, so that one need not travel."""
     return [table[:0] if k == axis else table for k, table in enumerate(tables)]
-
-
-def _moments(
-    block: Block,
-    axis: int,
-    means: Tables,
-    seconds: Tables | None = None,
-    precisions: Tables | None = None,
-) -> Array:
-    means = [np.ascontiguousarray(rows, np.float64) for rows in other_axes(means, axis)]
-    seconds = other_axes(seconds, axis) if seconds else [packed.outer(rows) for rows in means]
-    precisions = other_axes(precisions, axis) if precisions else [np.ones(len(m)) for m in means]
-    others = list(map(compiled.moment_columns, means, seconds, precisions))
-    return block.moments(others, (1 + seconds[0].shape[1], others[0].shape[1] - 1), axis)
-
-
-def _minus(block: Block, atoms: Tables, cap: float) -> Residuals:
-    return block.minus(atoms, cap)
-
-
-def _correlations(residuals: Residuals, axis: int, probes: Tables) -> Array:
-    return residuals.contract(other_axes(probes, axis), axis)

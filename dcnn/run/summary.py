@@ -50,7 +50,7 @@ def summarise(outcome: Outcome, flags: Array | None, dataset: xr.Dataset) -> dic
         **scores(errors, deviations),
         "units": str(dataset[variable.name].attrs.get("units", "")),
         "transforms": [Warp(kind).name.lower() for kind in kinds],
-        "local_correction": any(expert.corrections for expert in filler.experts),
+        "local_correction": filler.is_local,
     }
     if slices := by_slice(dataset, filler, cells.index):
         summary["slices"] = {label: scores(errors[own], deviations[own]) for label, own in slices}

@@ -1,0 +1,125 @@
+"""Neighbouring blocks that are cached and contracted as one task, to spare the scheduler."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dcnn.core.cells import Cells
+from dcnn.core.grid import Box
+from dcnn.core.records import Array
+from dcnn.core.scaling import Scaling
+from dcnn.kernels import compiled, packed
+from dcnn.kernels.blocks import (
+    Block,
+    DenseBlock,
+    Residuals,
+    SparseBlock,
+    Tables,
+    listed,
+    other_axes,
+    places_of,
+)
+from dcnn.passes.survey import within
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Its tables cover all its blocks. A block that is not loaded is a function that reads it, so
+    that only one at a time is in memory."""
+
+    shape: tuple[int, ...]
+    boxes: list[Box]  # counted from the bundle's corner
+    blocks: list[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(getattr(block, "nbytes", 0) for block in self.blocks)
+
+    def loaded(self) -> "Bundle":
+        return replace(self, blocks=list(map(_loaded, self.blocks)))
+
+    def minus(self, atoms: Tables, cap: float) -> "Bundle":
+        blocks = [partial(_minus, block, _cut(atoms, box), cap) for box, block in self._each()]
+        return replace(self, blocks=blocks)
+
+    def moments(
+        self,
+        axis: int,
+        means: Tables,
+        seconds: Tables | None = None,
+        precisions: Tables | None = None,
+    ) -> Array:
+        means = [np.ascontiguousarray(rows, np.float64) for rows in other_axes(means, axis)]
+        seconds = other_axes(seconds, axis) if seconds else [packed.outer(rows) for rows in means]
+        ones = [np.ones(len(rows)) for rows in means]
+        precisions = other_axes(precisions, axis) if precisions else ones
+        others = list(map(compiled.moment_columns, means, seconds, precisions))
+        ends = (1 + seconds[0].shape[1], others[0].shape[1] - 1)
+        return self._summed(axis, others, lambda block, own: block.moments(own, ends, axis))
+
+    def contract(self, axis: int, probes: Tables) -> Array:
+        """Only for what `minus` gave."""
+        others = other_axes(probes, axis)
+        return self._summed(axis, others, lambda residuals, own: residuals.contract(own, axis))
+
+    def _each(self) -> Iterator[tuple[Box, Any]]:
+        return zip(self.boxes, self.blocks)
+
+    def _summed(self, axis: int, others: Tables, kernel: Callable[[Any, Tables], Array]) -> Array:
+        total = np.zeros((self.shape[axis], others[0].shape[1]), np.float32)
+        for box, block in self._each():
+            sides = (box[:axis] + box[axis + 1 :]) or (slice(1),)
+            total[box[axis]] += kernel(_loaded(block), _cut(others, sides))
+        return total
+
+
+def _cut(tables: Tables, box: Box) -> Tables:
+    return [table[side] for table, side in zip(tables, box)]
+
+
+def _loaded(block: Any) -> Any:
+    return block() if callable(block) else block
+
+
+def _minus(block: Any, atoms: Tables, cap: float) -> Residuals:
+    return _loaded(block).minus(atoms, cap)
+
+
+def load_block(
+    raw: Array | Cells,
+    is_dense: bool,
+    scaling: Scaling,
+    domain: Array | None,
+    hidden: Cells | None,
+) -> Block:
+    """Raw values in the solvers' units, without the `hidden` cells."""
+    raw = within(raw, domain)
+    if isinstance(raw, Cells):
+        cells = raw.select(~_among(raw, hidden)) if hidden else raw
+    elif is_dense:
+        if scaling.kind.size == 1 and not scaling.kind.any():
+            block = DenseBlock.of(raw, float(scaling.centre.item()), float(scaling.scale.item()))
+        else:
+            block = DenseBlock.of(scaling.forward(raw))
+        if hidden:
+            block.values[*hidden.index] = block.mask[*hidden.index] = 0
+        return block
+    else:
+        observed = raw == raw
+        if hidden:
+            observed[*hidden.index] = False
+        cells = listed(raw, places_of(observed))
+    return SparseBlock.of(replace(cells, values=scaling.at(cells.index).forward(cells.values)))
+
+
+def _among(cells: Cells, others: Cells) -> Array:
+    """Which of the sorted `cells` are also in `others`."""
+    own, wanted = cells.keys(), others.keys()
+    found = np.zeros(len(own), bool)
+    if len(own):
+        places = np.minimum(np.searchsorted(own, wanted), len(own) - 1)
+        found[places[own[places] == wanted]] = True
+    return found
