@@ -1,6 +1,7 @@
 """The two graph shapes: a reduction over blocks, and a task per window of an array."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -16,7 +17,7 @@ from dcnn.engine.scheduler import Graph, add_task, literal
 # A NumPy array, a Dask array, a `PieceStore` or sorted `Cells`.
 Source = Any
 
-_FAN_IN, _LAST_TERMS = 8, 4
+_FAN_IN, _LAST_TERMS = 8, 16
 
 
 def add_sum(
@@ -44,8 +45,8 @@ def _groups(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
 
 def _add(*partials: Array) -> Array:
     total = partials[0].astype(np.float64)
-    for partial in partials[1:]:
-        total += partial
+    for term in partials[1:]:
+        total += term
     return total
 
 
@@ -59,7 +60,7 @@ def windows(graph: Graph, source: Source, boxes: Sequence[Box]) -> list[Any]:
         parts = [source.select(slice(*span)) for span in source.index[0].searchsorted(ends)]
         return [Task(None, Cells.crop, literal(p), literal(box)) for p, box in zip(parts, boxes)]
     if isinstance(source, PieceStore):
-        return [Task(None, PieceStore.read, literal(source), literal(box)) for box in boxes]
+        return [Task(None, partial(source.read, box)) for box in boxes]
     grid, reads, needed = chunk_grid(source), [], set()
     for box in boxes:
         indices = list(grid.touching(box))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dcnn.core.cells import Cells
+from dcnn.core.cells import Cells, look_up
 from dcnn.core.grid import Box
 from dcnn.core.records import Array
 from dcnn.core.scaling import Scaling
@@ -88,31 +88,37 @@ def _minus(block: Any, atoms: Tables, cap: float) -> Residuals:
     return _loaded(block).minus(atoms, cap)
 
 
-def load_block(
-    raw: Array | Cells,
-    is_dense: bool,
-    scaling: Scaling,
-    domain: Array | None,
-    hidden: Cells | None,
-) -> Block:
-    """Raw values in the solvers' units, without the `hidden` cells."""
-    raw = within(raw, domain)
-    if isinstance(raw, Cells):
-        cells = raw.select(~_among(raw, hidden)) if hidden else raw
-    elif is_dense:
-        if scaling.kind.size == 1 and not scaling.kind.any():
-            block = DenseBlock.of(raw, float(scaling.centre.item()), float(scaling.scale.item()))
+@dataclass(frozen=True)
+class Loader:
+    """Turns a bundle's raw values into blocks, in the solvers' units and without `hidden` cells."""
+
+    scaling: Scaling
+    domain: Array | None
+    hidden: Cells | None
+
+    def block(self, read: Callable[[], Array | Cells], box: Box, is_dense: bool) -> Block:
+        raw = within(read(), None if self.domain is None else look_up(self.domain, box))
+        scaling, hidden = self.scaling.at(box), self.hidden and self.hidden.crop(box)
+        if isinstance(raw, Cells):
+            cells = raw.select(~_among(raw, hidden)) if hidden else raw
+        elif is_dense:
+            return _dense(raw, scaling, hidden)
         else:
-            block = DenseBlock.of(scaling.forward(raw))
-        if hidden:
-            block.values[*hidden.index] = block.mask[*hidden.index] = 0
-        return block
+            observed = raw == raw
+            if hidden:
+                observed[*hidden.index] = False
+            cells = listed(raw, places_of(observed))
+        return SparseBlock.of(replace(cells, values=scaling.at(cells.index).forward(cells.values)))
+
+
+def _dense(raw: Array, scaling: Scaling, hidden: Cells | None) -> DenseBlock:
+    if scaling.kind.size == 1 and not scaling.kind.any():
+        block = DenseBlock.of(raw, float(scaling.centre.item()), float(scaling.scale.item()))
     else:
-        observed = raw == raw
-        if hidden:
-            observed[*hidden.index] = False
-        cells = listed(raw, places_of(observed))
-    return SparseBlock.of(replace(cells, values=scaling.at(cells.index).forward(cells.values)))
+        block = DenseBlock.of(scaling.forward(raw))
+    if hidden:
+        block.values[*hidden.index] = block.mask[*hidden.index] = 0
+    return block
 
 
 def _among(cells: Cells, others: Cells) -> Array:

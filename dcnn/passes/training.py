@@ -24,7 +24,7 @@ from dcnn.kernels.blocks import (
     SparseBlock,
     Tables,
 )
-from dcnn.passes.bundles import Bundle, load_block
+from dcnn.passes.bundles import Bundle, Loader
 from dcnn.passes.layout import bundle_grid
 from dcnn.passes.staged import Staged
 from dcnn.passes.survey import domain_of
@@ -200,20 +200,34 @@ def _part(
     for outer in bundle_grid(grid).boxes():
         if not (indices := [index for index in grid.touching(outer) if counts[index]]):
             continue
-        inner, blocks, size = list(map(grid.box, indices)), [], 0
-        for index, box, raw in zip(indices, inner, windows({}, staged.source, inner)):
-            shape, count = extent(box), int(counts[index])
-            is_dense = not staged.is_listed and count >= _DENSE_FROM * prod(shape)
-            size += 8 * prod(shape) if is_dense else SparseBlock.bytes_per_cell(shape) * count
-            view = (scaling.at(box), domain_of(variable, box), hidden and hidden.crop(box))
-            blocks.append(Task(None, load_block, raw, is_dense, *map(literal, view)))
+        view = (scaling.at(outer), domain_of(variable, outer), hidden and hidden.crop(outer))
+        bundle, size = _bundle(
+            staged,
+            Loader(*view),
+            outer,
+            list(map(grid.box, indices)),
+            [int(counts[index]) for index in indices],
+        )
         boxes.append(outer)
-        bundles.append(literal(Bundle(extent(outer), [relative(b, outer) for b in inner], blocks)))
+        bundles.append(literal(bundle))
         is_kept.append(size <= room or not isinstance(staged.source, PieceStore))
         room -= size * is_kept[-1]
     return Part(
         variable, boxes, _kept(engine, "load", bundles, is_kept), is_kept, staged.observed
     ), room
+
+
+def _bundle(
+    staged: Staged, loader: Loader, outer: Box, boxes: list[Box], counts: list[int]
+) -> tuple[Bundle, int]:
+    """A bundle that is yet to be loaded, and the bytes that it will then take."""
+    bundle, size = Bundle(extent(outer), [relative(box, outer) for box in boxes], []), 0
+    for box, count, read in zip(bundle.boxes, counts, windows({}, staged.source, boxes)):
+        shape = extent(box)
+        is_dense = not staged.is_listed and count >= _DENSE_FROM * prod(shape)
+        size += 8 * prod(shape) if is_dense else SparseBlock.bytes_per_cell(shape) * count
+        bundle.blocks.append(partial(loader.block, read, box, is_dense))
+    return bundle, size
 
 
 def _kept(engine: Engine, label: str, bundles: list[Any], is_kept: list[bool]) -> list[Any]:
