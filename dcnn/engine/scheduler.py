@@ -13,6 +13,7 @@ import dask.threaded
 import psutil
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task
+from dask.tokenize import normalize_token
 
 Graph = dict[Any, Any]
 
@@ -92,6 +93,13 @@ class InProcess:
         return [literal(value) for value in self.compute(graph, keys)]
 
 
+class _Fresh(dict):
+    """A graph that is like no other. Dask would hash all of its data to find that out."""
+
+
+normalize_token.register(_Fresh, lambda graph: uuid4().hex)
+
+
 class OnCluster:
     def __init__(self, client: Any) -> None:
         self.client = client
@@ -104,4 +112,4 @@ class OnCluster:
 
     def keep(self, graph: Graph, keys: Sequence[Any]) -> list[Any]:
         # Futures of tasks, not scattered data: the scheduler can rebuild them if a worker dies.
-        return list(self.client.get(graph, list(keys), sync=False))
+        return list(self.client.get(_Fresh(graph), list(keys), sync=False))
