@@ -12,6 +12,7 @@ import xarray as xr
 from dcnn.core.errors import InputError
 from dcnn.core.options import READING, Options, sort_keywords
 from dcnn.core.records import Array
+from dcnn.engine.files import Place
 from dcnn.io import outputs, placing
 from dcnn.io.describing import Description, describe, with_natural_rank
 from dcnn.io.groups import COLUMNS
@@ -56,10 +57,10 @@ def complete(
     options, resources = sort_keywords(settings)
     opened = open_inputs(inputs, options, notes.append)
     destination = None if output is None else Destination.of(os.fspath(output), opened, overwrite)
-    _check_extras(destination, [model, report], opened, overwrite)
+    paths = _checked_paths(destination, [model, report], opened, overwrite)
     description = describe(merge(opened, notes.append), options)
     options = with_natural_rank(options, description)
-    store = destination.path if destination and destination.is_one_store else None
+    is_store = destination is not None and destination.is_one_store
     if destination:
         asked = [name for name, role in description.roles.items() if role == FILL]
         destination.check_fits(description.dataset, asked)
@@ -70,7 +71,9 @@ def complete(
         recorder.note(line)
 
     leaves = [leaf for item in opened for leaf in item.leaves]
-    with open_job(leaves, description, options, resources, store, overwrite, recorder) as job:
+    with open_job(
+        leaves, description, options, resources, paths, is_store, overwrite, recorder
+    ) as job:
         for note in notes:
             job.note(note)
         solution = solve(job, description.sources)
@@ -83,8 +86,10 @@ def complete(
         result = Result(dataset, summary, fitted, tuple(opened), names, evidence)
         summary["seconds"] = time.perf_counter() - began
         if model is not None:
+            job.reserve(os.fspath(model))
             fitted.save(model, overwrite)
         if report is not None:
+            job.reserve(os.fspath(report))
             result.report(report, overwrite, report_details)
     return result
 
@@ -125,17 +130,19 @@ def fold_in(
     return Result(dataset, summary, folded, tuple(opened), tuple(counts), evidence)
 
 
-def _check_extras(
+def _checked_paths(
     destination: Destination | None, extras: list[Path | None], opened: list[Input], overwrite: bool
-) -> None:
-    taken = [os.path.abspath(own.path) for own in destination.targets] if destination else []
+) -> list[str]:
+    """All that the run will write."""
+    paths = [own.path for own in destination.targets] if destination else []
     for path in (os.fspath(extra) for extra in extras if extra is not None):
         placing.check_place(path, outputs.sources(opened), overwrite)
-        if any(f"{os.path.abspath(path)}/".startswith(f"{other}/") for other in taken):
+        if any(Place.of(path).is_inside(Place.of(other)) for other in paths):
             raise InputError(
                 f"{path} would be written over another output. Give each its own name."
             )
-        taken.append(os.path.abspath(path))
+        paths.append(path)
+    return paths
 
 
 def _deliver(
@@ -151,7 +158,7 @@ def _deliver(
     if destination and destination.is_one_store:
         return dataset, tuple(targets), write_output(job, dataset, gappy, destination.path)
     if destination:
-        destination.write(dataset, tuple(targets))
+        destination.write(dataset, tuple(targets), job.reserve)
     limited = {n: o for n, o in gappy.items() if o.filler.variable.max_gaps}
     flags = {n: count_flags(job, o) for n, o in limited.items() if not o.prepared.staged.is_listed}
     return dataset, tuple(targets), flags

@@ -79,6 +79,20 @@ def test_depth_and_span_of_gaps():
     assert gaps.span(observed, 1, np.arange(8.0))[0, [0, 2, 3, 7]].tolist() == [1, 3, 3, 2]
 
 
+@pytest.mark.parametrize("axis", range(3))
+def test_straight_lines_match_numpy(axis):
+    random, shape = np.random.default_rng(axis), (5, 6, 7)
+    values = np.where(random.random(shape) < 0.3, random.normal(size=shape), np.nan)
+    at = np.cumsum(random.uniform(0.5, 2, shape[axis]))
+
+    def expected(line):
+        known = ~np.isnan(line)
+        return np.interp(at, at[known], line[known]) if known.any() else np.full(len(at), 9.0)
+
+    found = gaps.linear_fill(values, axis, at, np.full(1, 9.0))
+    np.testing.assert_allclose(found, np.apply_along_axis(expected, axis, values))
+
+
 def test_the_oracle_finds_the_best_atom_of_an_orthogonally_decomposable_tensor():
     random, shape = np.random.default_rng(0), (9, 8, 7)
     vectors = [np.linalg.qr(random.normal(size=(n, 4)))[0] for n in shape]

@@ -206,3 +206,21 @@ def test_a_kill_within_a_step_keeps_its_slow_passes(paths, monkeypatch, moment):
     assert len(reads) <= in_all + 2
     assert_same(output, expected.filled)
     assert not checkpoint.exists()
+
+
+def test_a_crash_between_several_outputs_can_be_rerun(tmp_path, monkeypatch):
+    inputs = [tmp_path / "tensor.nc", tmp_path / "matrix.csv"]
+    data = small().assign_coords(a=[f"site {n}" for n in range(12)])
+    data[["tensor"]].to_netcdf(inputs[0])
+    data.matrix.to_pandas().add_prefix("assay ").to_csv(inputs[1])
+    folder, extras = (
+        f"{tmp_path}/out/",
+        {"model": tmp_path / "m.nc", "report": tmp_path / "r.html", "index": ["a"]},
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(dcnn.Result, "report", lambda *arguments: interrupt())
+        interrupted(inputs, folder, stage=None, **extras)
+    assert (tmp_path / "m.nc").exists()
+    assert dcnn.complete(inputs, folder, **QUICK, **extras).summary["resumed"]
+    assert sorted(os.listdir(folder)) == ["matrix.csv", "tensor.nc"]
+    assert sorted(os.listdir(tmp_path)) == ["m.nc", "matrix.csv", "out", "r.html", "tensor.nc"]

@@ -1,7 +1,7 @@
 """Where a result goes: one file in the format of its suffix, or a folder with a file per input."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -76,11 +76,17 @@ class Destination:
             if piece is None or piece.table is None:
                 _check_format(path, [dataset[n] for n in names if not piece or n in piece.dataset])
 
-    def write(self, dataset: xr.Dataset, names: Sequence[str]) -> None:
+    def write(
+        self,
+        dataset: xr.Dataset,
+        names: Sequence[str],
+        announce: Callable[[str], None] = lambda path: None,
+    ) -> None:
         if self.targets[0].path != self.path:
             folder = Place.of(self.path)
             folder.fs.makedirs(folder.path, exist_ok=True)
         for path, piece in self.targets:
+            announce(path)
             if formats.suffix(path) in formats.ARRAYS:
                 placing.write_arrays(own_part(dataset, names, piece) if piece else dataset, path)
                 continue

@@ -334,3 +334,20 @@ def reach_back(observed: Array, far: int) -> Array:
                 steps = far if i == 0 else min(out[a, i - 1, b] + 1, far)
                 out[a, i, b] = steps * (not observed[a, i, b])
     return out
+
+
+@kernel
+def join_dots(lines: Array, positions: Array) -> None:
+    """Fill gaps along the middle of three axes with straight lines, level past the ends."""
+    for a in range(lines.shape[0]):
+        for b in range(lines.shape[2]):
+            line, last = lines[a, :, b], -1
+            for i in range(len(line)):
+                if line[i] == line[i]:
+                    start = i if last < 0 else last
+                    slope = (line[i] - line[start]) / (positions[i] - positions[start] + 1e-300)
+                    for gap in range(last + 1, i):
+                        line[gap] = line[start] + slope * (positions[gap] - positions[start])
+                    last = i
+            for gap in range(last + 1, len(line)):
+                line[gap] = line[last]

@@ -75,8 +75,7 @@ class Lines:
     positions: Array
 
     def at(self, name: str, box: Box, scaled: Array) -> Array:
-        own = self.positions[box[self.axis]]
-        positions = (own - own[0]).astype(np.float32)
+        positions = self.positions[box[self.axis]]
         return gaps.linear_fill(scaled, self.axis, positions, self.base.at(name, box)[0])
 
 

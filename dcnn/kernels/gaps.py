@@ -38,13 +38,7 @@ def span(observed: Array, axis: int, positions: Array) -> Array:
 
 def linear_fill(values: Array, axis: int, positions: Array, fallback: Array) -> Array:
     """Straight lines along `axis`, level past the ends, and `fallback` in empty fibres."""
-    rows, last = along(np.arange(len(positions)), axis, values.ndim), len(positions) - 1
-    back, forward = reach(~np.isnan(values), axis)
-    before, after = rows - back, rows + forward
-    before, after = np.where(before < 0, after, before), np.where(after > last, before, after)
-    is_empty = before > last
-    before, after = np.clip(before, 0, last), np.clip(after, 0, last)
-    width = positions[after] - positions[before]
-    share = (positions[rows] - positions[before]) / np.where(width > 0, width, np.inf)
-    low, high = (np.take_along_axis(values, side, axis) for side in (before, after))
-    return np.where(is_empty, fallback, low + share * (high - low))
+    lines = np.array(values, order="C").reshape(prod(values.shape[:axis]), len(positions), -1)
+    compiled.join_dots(lines, positions.astype(np.float64))
+    filled = lines.reshape(values.shape)
+    return np.where(np.isnan(filled), fallback, filled)

@@ -52,6 +52,10 @@ class Driver(Tally):
         self._due = time.monotonic()
         self._status, self._goal = Status("plan", 0), 0.0
 
+    @property
+    def is_checkpointed(self) -> bool:
+        return self._checkpoint is not None
+
     def enter(self, stage: str, start: float, end: float) -> None:
         """Announce a stage, and the shares of the whole run at which it starts and ends."""
         self._status, self._goal = replace(self._status, stage=stage, done=start), end

@@ -12,6 +12,7 @@ from dcnn.core.problem import Problem, Variable
 from dcnn.engine.graphs import Source
 from dcnn.engine.scheduler import Engine, InProcess
 from dcnn.engine.workspace import Workspace
+from dcnn.io import publishing
 from dcnn.run.driver import Driver
 
 
@@ -35,6 +36,12 @@ class Job:
     def note(self, text: str) -> None:
         self.notes.append(text)
         self.driver.watcher.note(text)
+
+    def reserve(self, output: str) -> None:
+        """Call before writing `output`, so that this run may replace it if it has to resume."""
+        if self.workspace is not None and self.driver.is_checkpointed:
+            self.driver.save()
+            publishing.reserve(output, self.workspace.identity)
 
     def is_staged(self, source: Source) -> bool:
         return needs_staging(source, isinstance(self.engine, InProcess))

@@ -9,7 +9,7 @@ import xarray as xr
 from dcnn.core.grid import Box
 from dcnn.core.records import Array
 from dcnn.engine.scheduler import Graph, add_task, literal
-from dcnn.io import publishing, writing
+from dcnn.io import writing
 from dcnn.io.describing import SUFFIXES
 from dcnn.passes.filling import Tile, fill_tasks, tiling_for
 from dcnn.run.batches import in_batches
@@ -39,8 +39,7 @@ def write_output(
     for name, outcome in outcomes.items():
         targets = [store / array for array in arrays[name]]
         counts[name] = _each_tile(job, "write", outcome, partial(writing.store_tile, targets))
-    job.driver.save()
-    publishing.reserve(output, job.workspace.identity)
+    job.reserve(output)
     writing.publish(str(store), output)
     return counts
 

@@ -40,7 +40,8 @@ def open_job(
     description: Description,
     options: Options,
     resources: Resources,
-    destination: str | None,
+    outputs: list[str],
+    workers_write: bool,
     overwrite: bool,
     watcher: Watcher,
 ) -> Iterator[Job]:
@@ -53,33 +54,34 @@ def open_job(
     stages = any(demand.staged for demand in plan.demands.values())
     with _explained(), ExitStack() as stack:
         workspace, driver = None, Driver(watcher)
-        if location := resources.checkpoint or (destination and f"{destination}.dcnn"):
+        if location := resources.checkpoint:
             root = Place.of(os.fspath(location))
             publishing.check_apart(root, files_of(opened), "checkpoint")
             identity = fingerprint(opened, description, options)
-            workspace = stack.enter_context(_kept(root, identity, destination, overwrite))
+            workspace = stack.enter_context(_kept(root, identity, outputs, overwrite))
             driver = _checkpointed(workspace, watcher)
         elif stages:
             workspace = stack.enter_context(_temporary(watcher))
         if workspace and not workspace.resumed:
             plan.check_disk(workspace.root, description.sources)
         engine = stack.enter_context(open_engine(resources, watcher.note))
-        shared = [str(workspace.marker)] if workspace and (stages or destination) else []
+        shared = [str(workspace.marker)] if workspace and (stages or workers_write) else []
         _provision(engine, plan, plan_for, shared + (reachable_files(opened) if stages else []))
         with _saving(driver):
             yield Job(description.problem, options, engine, driver, workspace)
 
 
 @contextmanager
-def _kept(root: Place, identity: str, output: str | None, overwrite: bool) -> Iterator[Workspace]:
-    """A workspace that outlives a crash, even one just after the output has appeared."""
-    if output and root.is_inside(Place.of(output)):
+def _kept(root: Place, identity: str, outputs: list[str], overwrite: bool) -> Iterator[Workspace]:
+    """A workspace that outlives a crash, even one just after an output has appeared."""
+    if any(root.is_inside(Place.of(output)) for output in outputs):
         raise InputError(f"The checkpoint {root} lies inside the output. Choose another name.")
     with claim(root, identity, overwrite) as workspace:
-        if output and not overwrite and publishing.reservation(output) != workspace.identity:
-            publishing.refuse_existing(output)
+        for output in outputs:
+            if not overwrite and publishing.reservation(output) != workspace.identity:
+                publishing.refuse_existing(output)
         yield workspace
-    if output:
+    for output in outputs:
         publishing.release(output)
 
 
