@@ -145,3 +145,13 @@ def test_the_slurm_recipe_makes_a_sound_job_script():
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
     for part in ("#SBATCH -p normal", "--nthreads 1", "--lifetime 55m", "--interface lo"):
         assert part in script
+
+
+def test_neither_the_client_nor_the_scheduler_keeps_old_passes(client):
+    def kept(dask_scheduler):
+        comms = dask_scheduler.stream_comms.values()
+        return [len(comm.recent_message_log) for comm in comms]
+
+    dcnn.complete(small(), client=client, **QUICK)
+    assert client.run_on_scheduler(kept) == [0, 0]
+    assert not client.scheduler_comm.recent_message_log

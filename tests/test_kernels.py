@@ -1,16 +1,20 @@
 """The kernels against dense formulas, on random shapes."""
 
+import fsspec
 import numpy as np
 import pytest
 
+from dcnn.core.cells import Cells
 from dcnn.core.fit import Fit
 from dcnn.core.grid import whole
 from dcnn.core.problem import Problem, Variable
 from dcnn.core.scaling import Scaling
+from dcnn.engine.pieces import PieceStore
 from dcnn.engine.scheduler import InProcess
 from dcnn.kernels import gaps, packed
 from dcnn.kernels.blocks import DenseBlock, SparseBlock, evaluate, listed, other_axes
 from dcnn.kernels.kriging import Basis, Field, Spectrum, krige
+from dcnn.passes import layout
 from dcnn.passes.staged import Staged
 from dcnn.passes.training import TrainingSet
 from dcnn.solve import oracle
@@ -106,3 +110,46 @@ def test_the_oracle_finds_the_best_atom_of_an_orthogonally_decomposable_tensor()
     assert found.gains[best] == pytest.approx(5, rel=1e-5)
     for dim, true in zip("ijk", vectors):
         assert abs(found.vectors[dim][:, best] @ true[:, 0]) == pytest.approx(1, rel=1e-5)
+
+
+@pytest.mark.parametrize("room", [0, 10**5, 10**9])
+def test_bundles_of_staged_blocks_sum_like_einsum(tmp_path, monkeypatch, room):
+    """Some blocks are empty, some sparse and some dense; `room` is for caching them."""
+    monkeypatch.setattr(layout, "LARGEST_BLOCK", 60)
+    monkeypatch.setattr(layout, "_SMALLEST_BLOCK", 60)
+    random, shape = np.random.default_rng(0), (33, 30, 29)
+    is_known = random.random(shape) < np.linspace(-0.3, 0.9, 33)[:, None, None]
+    values = np.where(is_known, random.normal(size=shape), np.nan)
+    variable = Variable("t", tuple("ijk"), shape, (None,) * 3)
+    grid = layout.dense_blocks(variable)
+    assert len(layout.bundle_grid(grid)) < len(grid) / 4
+    store = PieceStore(fsspec.filesystem("memory"), str(tmp_path), grid, values.dtype)
+    store.write(whole(shape), values)
+    staged = Staged(variable, store, np.array([is_known[box].sum() for box in grid.boxes()]))
+    hidden = listed(values, np.flatnonzero(is_known)[::7])
+    values[*hidden.index] = np.nan
+    engine = InProcess()
+    engine.cache_bytes = room
+    data = TrainingSet.load(engine, [(staged, Scaling.identity(3), hidden)])
+    factors = {dim: random.normal(size=(n, 3)) for dim, n in zip("ijk", shape)}
+    fit = Fit(data.problem, factors, random.normal(size=(1, 3)))
+    residuals = values - np.einsum("r,ir,jr,kr->ijk", *fit.weights, *factors.values())
+    for dim in "ijk":
+        others = {own: rows for own, rows in factors.items() if own != dim}
+        formula = f"ijk,{'r,'.join(others)}r->{dim}r"
+        cross = data.moments({dim: [0]}, fit)[0].cross
+        slopes = data.minus(fit).correlations({dim: [0]}, factors)[0]
+        for found, array in [(cross, values), (slopes, residuals)]:
+            expected = np.einsum(formula, np.nan_to_num(array), *others.values())
+            np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_positions_beyond_sixteen_bits():
+    random, shape = np.random.default_rng(0), (70_000, 3)
+    index = np.array([[5, 65_535, 65_536, 69_999], [0, 1, 2, 2]], np.int32)
+    tables, values = [random.normal(size=(n, 2)) for n in shape], np.arange(4.0)
+    fitted = np.sum(tables[0][index[0]] * tables[1][index[1]], axis=1)
+    np.testing.assert_allclose(evaluate(tables, index), fitted, atol=1e-5)
+    found = SparseBlock.of(Cells(index, values, shape)).minus(tables).contract(tables[1:], 0)
+    expected = (values - fitted)[:, None] * tables[1][index[1]]
+    np.testing.assert_allclose(found[index[0]], expected, atol=1e-5)

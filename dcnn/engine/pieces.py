@@ -13,6 +13,7 @@ from fsspec import AbstractFileSystem
 from dcnn.core.errors import RunError
 from dcnn.core.grid import Box, Grid, extent, overlap, relative
 from dcnn.core.records import Array
+from dcnn.engine.files import Place
 
 _ALL_GAPS = b"-"  # not an empty file, which is what a power cut can leave of any file
 
@@ -35,6 +36,7 @@ class PieceStore:
             is_empty = np.isnan(piece).all()
             content = _ALL_GAPS if is_empty else piece.astype(self.dtype, copy=False).tobytes()
             self.fs.pipe_file(self._file(index), content)
+            Place(self.fs, self._file(index)).sync()  # a checkpoint is about to vouch for it
 
     def read(self, box: Box) -> Array:
         first, *others = indices = list(self.grid.touching(box))

@@ -14,7 +14,7 @@ from dcnn.engine.graphs import Source, windows
 from dcnn.engine.scheduler import Engine, Graph, add_task, literal
 from dcnn.kernels.blocks import listed, places_of
 
-_GLANCE = (2**17, 2**22)  # cells, at least and at most
+SMALLEST_GLANCE, _LARGEST_GLANCE = 2**17, 2**22  # cells
 _GLANCE_PER_ROW = 150
 
 
@@ -42,7 +42,7 @@ def survey_blocks(
 ) -> Survey:
     """Extend a survey by more blocks."""
     graph: Graph = {}
-    size = int(np.clip(_GLANCE_PER_ROW * sum(variable.shape), *_GLANCE))
+    size = int(np.clip(_GLANCE_PER_ROW * sum(variable.shape), SMALLEST_GLANCE, _LARGEST_GLANCE))
     quota = max(size // blocks_in_all, 256)
     keys = []
     for box, block in zip(boxes, windows(graph, source, boxes)):
@@ -88,6 +88,22 @@ def draw_cells(block: Array | Cells, count: int, random: np.random.Generator) ->
     """At most `count` of a block's observed cells, drawn evenly, in their order."""
     values = block.values if isinstance(block, Cells) else block
     return _drawn(block, places_of(values == values), count, random)
+
+
+def draw_levelled(cells: Cells, count: int, random: np.random.Generator) -> Cells:
+    """About `count` cells, with full rows thinned more than others.
+
+    The nuclear norm suits evenly spread cells. Otherwise it spends atoms on the fullest rows.
+    """
+    odds = np.ones(len(cells), np.float32)
+    for rows in cells.index:
+        counts = np.bincount(rows)
+        odds *= (counts[counts > 0].mean() / np.maximum(counts, 1)).astype(np.float32).take(rows)
+    # Cells that are certain to be drawn leave some of their odds to the others.
+    some, factor = odds[:: len(odds) // 20_000 + 1], count / len(cells)
+    for _ in range(20):
+        factor *= count / len(cells) / np.minimum(factor * some, 1).mean()
+    return cells.select(places_of(random.random(len(odds), np.float32) < factor * odds))
 
 
 def _drawn(block: Array | Cells, flat: Array, count: int, random: np.random.Generator) -> Cells:

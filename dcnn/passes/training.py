@@ -59,7 +59,7 @@ class Part:
     variable: Variable
     boxes: list[Box]
     bundles: list[Any]
-    is_kept: list[bool]  # in memory; the others are read again for each pass
+    is_in_memory: bool  # if not, only as many are kept as the cache holds
     observed: int
 
 
@@ -123,7 +123,7 @@ class TrainingSet:
         }
 
     def minus(self, fit: Fit, caps: Array | float = np.inf) -> "TrainingSet":
-        """What `fit` leaves of the cells, for `correlations`. It is kept where the blocks are."""
+        """What `fit` leaves of the cells, for `correlations`. It is kept if they are in memory."""
         parts = []
         for part, weights, cap in zip(self.parts, fit.weights, caps * np.ones(len(self.parts))):
             tables = [fit.factors[dim].astype(np.float32) for dim in part.variable.dims]
@@ -134,7 +134,7 @@ class TrainingSet:
                 Task(None, Bundle.minus, bundle, literal(atoms), float(cap))
                 for bundle, atoms in zip(part.bundles, cuts)
             ]
-            kept = _kept(self.engine, "residuals", bundles, part.is_kept)
+            kept = _kept(self.engine, "residuals", bundles, [part.is_in_memory] * len(bundles))
             parts.append(replace(part, bundles=kept))
         return replace(self, parts=tuple(parts), less=(fit.factors, fit.weights, caps))
 
@@ -197,6 +197,7 @@ def _part(
     variable, grid = staged.variable, staged.grid
     counts = staged.counts.reshape([len(cuts) - 1 for cuts in grid.edges])
     boxes, bundles, is_kept = [], [], []
+    is_in_memory = not isinstance(staged.source, PieceStore)
     for outer in bundle_grid(grid).boxes():
         if not (indices := [index for index in grid.touching(outer) if counts[index]]):
             continue
@@ -210,11 +211,10 @@ def _part(
         )
         boxes.append(outer)
         bundles.append(literal(bundle))
-        is_kept.append(size <= room or not isinstance(staged.source, PieceStore))
+        is_kept.append(is_in_memory or size <= room)
         room -= size * is_kept[-1]
-    return Part(
-        variable, boxes, _kept(engine, "load", bundles, is_kept), is_kept, staged.observed
-    ), room
+    bundles = _kept(engine, "load", bundles, is_kept)
+    return Part(variable, boxes, bundles, is_in_memory, staged.observed), room
 
 
 def _bundle(

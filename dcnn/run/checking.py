@@ -1,4 +1,4 @@
-"""Look again at a refit that seems exactly low-rank, and so will stand alone."""
+"""Fits that seem exactly low-rank will stand alone, so their atoms get a second look."""
 
 from functools import partial
 
@@ -9,10 +9,20 @@ from dcnn.core.fit import Fit
 from dcnn.run.fitting import Fitter
 from dcnn.solve.merging import merged_into, without_twins
 from dcnn.solve.noise_floor import with_missed_atoms
-from dcnn.solve.strength import above_a_gap, clean_variables
+from dcnn.solve.strength import above_a_gap, are_absent, are_clean, clean_variables, strengths
 
 _SECOND_LOOKS = 4
 _FEWER, _MORE = 1.01, 0.99  # the share of the validation error that such atoms may leave
+
+
+def without_noise(fitter: Fitter, convex: Fit) -> Fit | None:
+    """The strong atoms of a convex fit, each once, if its others are clearly fitted to noise."""
+    cells = fitter.data.observed
+    own = strengths(convex, 1 / (fitter.errors(convex) + 1e-6), cells)
+    if not (are_clean(own)[cells.argmax()] and are_absent(own).any()):
+        return None
+    strong = convex.keep(np.flatnonzero(~are_absent(own)))
+    return without_twins(strong, cells) or strong
 
 
 def checked(fitter: Fitter, key: str, fit: Fit) -> tuple[str, Fit]:

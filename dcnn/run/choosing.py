@@ -15,14 +15,14 @@ from dcnn.kernels.gaps import FAR
 from dcnn.passes.staged import Staged
 from dcnn.passes.study import StudyWindows
 from dcnn.passes.training import TrainingSet
-from dcnn.run.checking import checked
+from dcnn.run.checking import checked, without_noise
 from dcnn.run.fitting import Fitter
 from dcnn.run.job import Job
 from dcnn.run.preparing import Prepared
 from dcnn.solve.blend import Opinion, Panel
 from dcnn.solve.frank_wolfe import ConvexState
 from dcnn.solve.local import Local
-from dcnn.solve.strength import are_absent, are_clean, clean_variables, strengths
+from dcnn.solve.strength import clean_variables
 
 GLANCE, PLAIN, WARPED = "glance", "plain", "warped"  # the views
 _ATOMS_AT_A_GLANCE = 32
@@ -81,25 +81,18 @@ def study_view(
     has_angles = any(item.variable.turn is not None for item in items)
     convex = earlier.convex if earlier and fitter.is_large and not has_angles else fitter.convex()
     main = (f"{name}/convex", convex.fit)
-    is_cut_short = job.options.rank is None and _is_cut_short(convex, fitter)
+    start = without_noise(fitter, convex.fit) if name == GLANCE else None
+    is_cut_short = convex.stop == Stop.ATOM_LIMIT and job.options.rank is None and start is None
     if job.options.runs("bayes") and not (is_cut_short and name == GLANCE):
         job.driver.enter("Bayesian refit", middle, progress[1])
-        main = checked(fitter, *fitter.bayes(fitter.with_main_effects(convex.fit)))
+        main = checked(fitter, *fitter.bayes(start or fitter.with_main_effects(convex.fit)))
+    is_cut_short &= main[1].atoms >= convex.fit.atoms
     clean = set() if is_cut_short else clean_variables(main[1], fitter.data.observed)
     for item in items:
         if item.variable.name in clean and _Advisor(job, item, fitter).is_correlated(dict([main])):
             clean.remove(item.variable.name)
     is_whole = all(item.whole is None for item in items)
     return View(name, scalings, fitter.data.observed, convex, main, clean, is_whole), fitter
-
-
-def _is_cut_short(convex: ConvexState, fitter: Fitter) -> bool:
-    """Whether the path ran out of room for atoms while they were still worth having."""
-    if convex.stop != Stop.ATOM_LIMIT:
-        return False
-    fit, cells = convex.fit, fitter.data.observed
-    own = strengths(fit, 1 / (fitter.errors(fit) + 1e-6), cells)
-    return not (are_clean(own)[cells.argmax()] and are_absent(own).any())
 
 
 def gather_opinions(

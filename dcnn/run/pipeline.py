@@ -16,6 +16,7 @@ from dcnn.run.choosing import GLANCE, PLAIN, WARPED, View, gather_opinions, stud
 from dcnn.run.excerpts import Excerpt
 from dcnn.run.fitting import Fitter
 from dcnn.run.job import Job
+from dcnn.run.plan import check_rows, most_atoms
 from dcnn.run.preparing import Prepared, at_a_glance, prepare, sampled
 from dcnn.run.refitting import refit
 from dcnn.solve import units
@@ -63,6 +64,8 @@ def _solve(job: Job, sources: dict[str, Source]) -> Solution:
         limits[variable.name] = units.limits(variable, slices, survey)
 
     excerpt = Excerpt.of(items) if _may_glance(job) else None
+    if excerpt is None:
+        check_rows(problem, most_atoms(problem, job.options, sum(i.staged.observed for i in items)))
     studied = excerpt.prepared(job) if excerpt else items
     views, verdicts = zip(*_study(job, studied, scalings))
     outcomes = {}
@@ -118,7 +121,7 @@ def _plain_view(
     job: Job, items: list[Prepared], scalings: dict[str, Scaling]
 ) -> tuple[View, Fitter, list[Prepared]]:
     """Exactly low-rank data show all their atoms at a glance, so that is tried first."""
-    glanced = [at_a_glance(item) for item in items]
+    glanced = [at_a_glance(job, item) for item in items]
     thinned = {item.variable.name for item in glanced if item.sample is not item.staged}
     if thinned and _may_glance(job):
         view, fitter = study_view(job, GLANCE, glanced, scalings, (0.1, 0.15))
@@ -136,6 +139,7 @@ def _finish(
     leading = views[0] if any(not key.startswith(f"{WARPED}/") for key in used) else views[-1]
     used.update([leading.main])
     items = [outcome.prepared for outcome in outcomes.values()]
+    check_rows(job.problem, max(fit.atoms for fit in used.values()))
     final: dict[str, Fit] = {}
     ends = {}
     for view in views:

@@ -26,11 +26,11 @@ from dcnn.kernels.blocks import SparseBlock
 from dcnn.passes.layout import Tiling
 from dcnn.passes.staged import block_grid, slab_grid
 from dcnn.run.job import needs_staging
-from dcnn.run.preparing import LARGEST_SAMPLE, sample_size
+from dcnn.run.preparing import sample_size
 
 _WORK_PER_PASS = 6e8  # multiply-adds that the default limit of atoms aims at
 _DEFAULT_ATOMS = (32, 64)  # at least and at most
-_ROW_MEMORY = 2**29  # bytes for one copy of every row's packed matrix
+_ROW_MEMORY = 2**30  # bytes for one copy of every row's packed matrix
 
 _IDLE_WORKER, _IDLE_DRIVER = 280 * 2**20, 420 * 2**20  # Python, its libraries, compiled kernels
 _UNTRIMMED = 2**27  # freed, but kept by malloc
@@ -72,7 +72,7 @@ class Demand:
             return cls(grid.step, len(grid), 0, 4 * cell * size, loaded, 0, 0, task, 0)
         item, is_staged = source.dtype.itemsize, needs_staging(source, in_process)
         copies = isinstance(source, np.ndarray) + 3 * (not is_staged)
-        studied = min(sample_size(sum(variable.shape)), LARGEST_SAMPLE)
+        studied = sample_size(sum(variable.shape))
         tiling = Tiling.for_output(variable)
         window = [min(n + 2 * h, m) for n, h, m in zip(tiling.grid.step, tiling.halo, grid.shape)]
         return cls(
@@ -102,6 +102,7 @@ class Plan:
     problem: Problem
     capacity: Capacity
     atoms: int
+    has_rank: bool  # from the user
     demands: dict[str, Demand]
 
     @classmethod
@@ -116,7 +117,7 @@ class Plan:
             v.name: Demand.of(v, sources[v.name], _width(atoms), not capacity.workers)
             for v in problem.variables
         }
-        return cls(problem, capacity, atoms, demands)
+        return cls(problem, capacity, atoms, options.rank is not None, demands)
 
     @property
     def cache_bytes(self) -> int:
@@ -130,7 +131,7 @@ class Plan:
         # Blocks of an array that is not staged are always kept, and spilt by Dask if need be.
         own = sum(d.loaded for d in self.demands.values() if not d.staged)
         cached = max(min(self._total("loaded"), self.cache_bytes), own)
-        fitting = (cached + self._sums_bytes) // max(self.capacity.workers, 1)
+        fitting = (cached + _sums_bytes(self.problem, self.atoms)) // max(self.capacity.workers, 1)
         tasks = self._tasks("stage_task"), self._tasks("write_task")
         return _IDLE_WORKER + _UNTRIMMED + max(*tasks, fitting + self._tasks("fit_task"))
 
@@ -141,11 +142,7 @@ class Plan:
 
     @property
     def row_bytes(self) -> int:
-        """Per-row state: the fits that are kept, and the row systems of the pass under way."""
-        variables = self.problem.variables
-        rows = sum(self.problem.lengths.values())
-        alone = sum(sum(variable.shape) for variable in variables) * (len(variables) > 1)
-        return 16 * (rows + alone) * _width(self.atoms) + 5 * self._sums_bytes
+        return _row_bytes(self.problem, self.atoms)
 
     @property
     def scratch_bytes(self) -> int:
@@ -164,13 +161,8 @@ class Plan:
                 f"thread(s), but has {format_bytes(capacity.memory)}. Raise --memory-limit"
                 + (f", or {other}." if capacity.memory * _KILLED_SHARE > _IDLE_WORKER else ".")
             )
-        if (need := _IDLE_DRIVER + self.row_bytes) > machine_memory():
-            dim, rows = max(self.problem.lengths.items(), key=lambda item: item[1])
-            raise InputError(
-                f"The driver needs about {format_bytes(need)} for {self.atoms} atoms and the "
-                f"{rows:,} rows of {dim!r}, but this machine has "
-                f"{format_bytes(machine_memory())}. Lower --rank, or use a larger machine."
-            )
+        # A long dimension may turn out to need few atoms: `run/pipeline.py` asks again.
+        check_rows(self.problem, self.atoms if self.has_rank else 1)
 
     def check_disk(self, place: Place, sources: dict[str, Source]) -> None:
         """Chunks of gaps take no room and outputs compress, so it refuses by a lower bound."""
@@ -187,11 +179,6 @@ class Plan:
                 f"has {format_bytes(free)} free. Free some, or give a --checkpoint elsewhere."
             )
 
-    @property
-    def _sums_bytes(self) -> int:
-        rows = sum(max(variable.shape) for variable in self.problem.variables)
-        return 8 * rows * _width(self.atoms)
-
     def _total(self, field: str) -> int:
         return sum(getattr(demand, field) for demand in self.demands.values())
 
@@ -199,6 +186,27 @@ class Plan:
         """The largest tasks of a kind, on as many threads as there are blocks to keep busy."""
         threads = self.capacity.threads
         return max(getattr(d, field) * min(threads, d.blocks) for d in self.demands.values())
+
+
+def check_rows(problem: Problem, atoms: int) -> None:
+    if (need := _IDLE_DRIVER + _row_bytes(problem, atoms)) > machine_memory():
+        dim, rows = max(problem.lengths.items(), key=lambda item: item[1])
+        raise InputError(
+            f"The driver needs about {format_bytes(need)} for {atoms} atoms and the "
+            f"{rows:,} rows of {dim!r}, but this machine has "
+            f"{format_bytes(machine_memory())}. Lower --rank, or use a larger machine."
+        )
+
+
+def _row_bytes(problem: Problem, atoms: int) -> int:
+    """Per-row state: the fits that are kept, and the row systems of the pass under way."""
+    rows, variables = sum(problem.lengths.values()), problem.variables
+    alone = sum(sum(variable.shape) for variable in variables) * (len(variables) > 1)
+    return 16 * (rows + alone) * _width(atoms) + 5 * _sums_bytes(problem, atoms)
+
+
+def _sums_bytes(problem: Problem, atoms: int) -> int:
+    return 8 * sum(max(variable.shape) for variable in problem.variables) * _width(atoms)
 
 
 def _width(atoms: int) -> int:

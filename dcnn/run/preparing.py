@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
+from typing import cast
 
 import numpy as np
 
@@ -14,13 +15,20 @@ from dcnn.engine.pieces import PieceStore
 from dcnn.passes.layout import dense_blocks
 from dcnn.passes.staged import Staged, block_grid, copy_slabs, draw_sample, slab_grid
 from dcnn.passes.study import StudyWindows, choose_tiles
-from dcnn.passes.survey import Survey, survey_blocks
+from dcnn.passes.survey import (
+    SMALLEST_GLANCE,
+    Survey,
+    draw_cells,
+    draw_levelled,
+    survey_blocks,
+    within,
+)
 from dcnn.run.batches import in_batches
 from dcnn.run.job import Job
 from dcnn.solve.holdout import Holdout, scattered_holdout, shaped_holdout
 
-SMALLEST_SAMPLE, LARGEST_SAMPLE = 10**6, 8 * 10**6  # cells
-SAMPLE_PER_ROW = 300
+SMALLEST_SAMPLE, _LARGEST_SAMPLE = 10**6, 8 * 10**6  # cells
+SAMPLE_PER_ROW, _FEWEST_PER_ROW = 300, 30
 _FEWEST_SCENES = 5
 
 
@@ -108,22 +116,30 @@ def _hold_out(job: Job, staged: Staged, survey: Survey) -> Holdout:
     return shaped_holdout(StudyWindows(job.engine, staged, tiles), random)
 
 
-def at_a_glance(item: Prepared) -> Prepared:
-    """With the survey's few cells as its sample, if they are far fewer than all."""
-    if item.staged.observed < 3 * len(item.survey.glance):
+def at_a_glance(job: Job, item: Prepared) -> Prepared:
+    """With few cells as its sample, if they are far fewer than all and still enough."""
+    staged, glance = item.staged, item.survey.glance
+    size = min(len(glance), staged.observed // 3)
+    if size < min(len(glance), SMALLEST_GLANCE) or size < _FEWEST_PER_ROW * sum(glance.shape):
         return item
-    return replace(item, sample=Staged.listing(item.variable, item.survey.glance.sorted()))
+    random = generator(job.options.seed, "thinning", item.variable.name)
+    if staged.is_listed:
+        known = cast(Cells, within(staged.source, item.variable.domain))
+        cells = draw_levelled(known, size, random)
+    else:
+        cells = draw_cells(glance, size, random).sorted()
+    return replace(item, sample=Staged.listing(item.variable, cells))
 
 
 def sample_size(rows: int) -> int:
-    return max(SMALLEST_SAMPLE, SAMPLE_PER_ROW * rows)
+    return int(np.clip(SAMPLE_PER_ROW * rows, SMALLEST_SAMPLE, _LARGEST_SAMPLE))
 
 
 def sampled(job: Job, item: Prepared) -> Prepared:
     """With a sample that is large enough for real data, if that is far fewer cells than all."""
     staged, variable = item.staged, item.variable
     size = sample_size(sum(variable.shape))
-    if size > LARGEST_SAMPLE or staged.observed < 4 * size:
+    if size < 2 * _FEWEST_PER_ROW * sum(variable.shape) or staged.observed < 4 * size:
         return item
 
     def draw() -> Cells:

@@ -25,11 +25,12 @@ def command(*arguments: object, **environment: str) -> float:
 
 
 def _sparse(shape: tuple[int, ...], cells: float) -> float:
-    return timed(dcnn.complete, synthetic(shape, cells).data, rank=10)[0]
+    """The coupled matrix has as many cells for every shape."""
+    data = synthetic(shape, cells, columns=300_000 // shape[0]).data
+    return float(np.median([timed(dcnn.complete, data, rank=10)[0] for _ in range(3)]))
 
 
 def growth(folder: Path) -> str:
-    _sparse((100, 100, 100), 1e5)
     base, fuller = (_sparse((1000, 1000, 200), cells) for cells in (1e6, 1e7))
     wider = _sparse((2154, 2154, 431), 1e6)
     with tempfile.TemporaryDirectory() as scratch:

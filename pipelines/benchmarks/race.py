@@ -1,6 +1,9 @@
 """Run the contestants in turn on each case, each in a fresh process, and compare their times."""
 
 import multiprocessing
+import os
+import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -15,17 +18,20 @@ from pipelines.pages import DOCS, markdown
 
 Curve = list[tuple[float, float]]  # seconds and error
 GOOD_ENOUGH = 1.1
-_PATIENCE = (2.0, 8)  # a peer gets at least these seconds, and this many times dcnn's
+_PATIENCE = (10.0, 8)  # a peer gets at least these seconds, and this many times dcnn's
 _MOST_SECONDS = 40.0
 
 
 def _curve(name: str, case: Case, goal: float, budget: float) -> Curve:
     if name in OURS:  # warm: imports, and kernels for arrays of this order
         dcnn.complete(synthetic((8,) * len(case.scored), 300, 2).data).filled.compute()
-    curve = []
+    with open(os.devnull, "w") as nowhere:  # some peers cannot be told to keep quiet
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+    curve, began = [], time.monotonic()
     for seconds, predicted in (OURS | PEERS)[name](case):
         curve.append((seconds, case.error(predicted)))
-        if curve[-1][1] <= goal or seconds >= budget:
+        # A peer that gives up by itself never has a run as long as the budget.
+        if curve[-1][1] <= goal or seconds >= budget or time.monotonic() - began > 3 * budget:
             break
     return curve
 
@@ -53,9 +59,10 @@ def _row(curves: dict[str, Curve]) -> list[str]:
         if reached[name] is not None:
             cells.append(f"{reached[name]:.2f}")
         else:
-            cells.append(f"no: {curve[-1][1]:.3g} at {curve[-1][0]:.1f}" if curve else "cannot")
+            seconds, error = np.reshape(curve, (-1, 2)).T
+            cells.append(f"no: {np.nanmin(error):.3g} in {max(seconds):.1f}" if curve else "cannot")
     # A peer that was stopped before it got there would have needed longer still.
-    times = [(reached[n] or curves[n][-1][0], reached[n] is None) for n in PEERS if curves[n]]
+    times = [(reached[n] or max(curves[n])[0], reached[n] is None) for n in PEERS if curves[n]]
     fastest, is_bound = min(times)
     for seconds in map(reached.get, OURS):
         cells.append(f"{'> ' * is_bound}{fastest / seconds:.1f}×" if seconds else "–")
@@ -88,7 +95,8 @@ def record(folder: Path) -> str:
     """dcnn beside TensorLy's default 100 iterations, the yardstick that SPLATT was timed with."""
     case = all_cases(folder)["200³, 10%"]()
     ((seconds, error),) = _apart("dcnn, rank given", case)
-    slow, _ = contestants.timed(contestants.masked_parafac(case), None, 100)
+    parafac = contestants.masked_parafac(case)
+    slow = np.median([contestants.timed(parafac, None, 100)[0] for _ in range(3)])
     return (
         f"On 200³ at 10%, with the rank given, dcnn reaches an RMSE of {error:.4f} in "
         f"{seconds:.2f} s. TensorLy's default 100 iterations take {slow:.1f} s, which is "

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from pipelines.scale import faults, flat, large, shapes
-from pipelines.scale.figures import Figure, markdown
+from pipelines.scale.figures import Figure, table
 
 STUDIES = {"large": large, "shapes": shapes, "faults": faults, "flat": flat}
 
@@ -21,7 +21,7 @@ def main() -> int:
     flags = vars(parser.parse_args())
     with tempfile.TemporaryDirectory(prefix="dcnn-scale-", dir=flags.pop("scratch")) as folder:
         figures: list[Figure] = list(STUDIES[flags.pop("case")].run(Path(folder), **flags))
-    print(markdown(figures))
+    print(table(figures))
     return int(not all(figure.is_met for figure in figures))
 
 

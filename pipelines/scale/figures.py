@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from pipelines.pages import markdown
+
 
 class Figure(NamedTuple):
     name: str
@@ -14,13 +16,12 @@ class Figure(NamedTuple):
         return self.at_most is None or self.value <= self.at_most
 
 
-def markdown(figures: Iterable[Figure]) -> str:
-    lines = ["| figure | measured | at most | met |", "|---|--:|--:|---|"]
-    for figure in figures:
+def table(figures: Iterable[Figure]) -> str:
+    def row(figure: Figure) -> list[str]:
         verdict = "" if figure.at_most is None else "yes" if figure.is_met else "**no**"
-        cells = figure.name, _number(figure.value), _number(figure.at_most), verdict
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        return [figure.name, _number(figure.value), _number(figure.at_most), verdict]
+
+    return markdown(["figure", "measured", "at most", "met"], map(row, figures))
 
 
 def _number(value: float | None) -> str:

@@ -39,6 +39,7 @@ def awkward(folder: Path, label: str) -> Iterator[Figure]:
     own = complete(source, output, workers=2, memory_limit="1GB")
     error = tensors.error(output, "tensor", model)
     yield Figure(f"{label}: RMSE of the fills", error, tensors.NOISE)
+    yield Figure(f"{label}: seconds", own.seconds)
     yield from own.against_plan(label)
     for path in (source, output):
         shutil.rmtree(path)

@@ -1,0 +1,54 @@
+"""Data that are exactly low-rank, where the least possible error is known."""
+
+import numpy as np
+import pytest
+
+import dcnn
+from dcnn.core.cells import Cells
+from dcnn.core.fit import Fit
+from dcnn.core.grid import whole
+from dcnn.core.problem import Problem, Variable
+from dcnn.kernels import predict
+from dcnn.passes.survey import draw_levelled
+from dcnn.solve.merging import without_twins
+from pipelines.benchmarks.cases import NOISE, synthetic
+
+CASES = {
+    "correlated": {"shape": (120, 110, 100), "cells": 5e5, "rank": 8, "correlation": 0.6},
+    "order 4": {"shape": (50, 45, 40, 35), "cells": 5e5, "rank": 12},
+    "uneven rows": {"shape": (900, 800, 200), "cells": 1e6, "rank": 5, "skew": 0.7},
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("knows_rank", [False, True])
+def test_the_error_is_that_of_least_squares_on_the_true_rank(name, knows_rank):
+    settings = CASES[name]
+    case = synthetic(**settings, seed=3)
+    result = dcnn.complete(case.data, rank=case.rank if knows_rank else None)
+    said = result.model.predict("tensor", **dict(zip(case.data.tensor.dims, case.scored))).values
+    least = NOISE * np.sqrt(case.rank * sum(settings["shape"]) / settings["cells"])
+    assert case.error(said) < 1.1 * least
+    assert result.summary["atoms"] <= case.rank + 1
+
+
+def test_an_atom_that_is_split_in_two_is_merged_without_loss():
+    random, shape = np.random.default_rng(0), (9, 8, 7)
+    factors = {dim: random.normal(size=(n, 5)) for dim, n in zip("ijk", shape)}
+    for dim, rows in factors.items():
+        rows[:, -1] = 1
+        rows[:, 3] = rows[:, 3] if dim == "j" else -2 * rows[:, 0]
+    problem = Problem((Variable("t", tuple("ijk"), shape, (None,) * 3),))
+    fit = Fit(problem, factors, np.array([[3.0, 2, 2, 0.5, 1]]))
+    merged = without_twins(fit, np.array([100]))
+    assert merged.atoms == 3
+    before, after = (predict.mean(own, "t", whole(shape)) for own in (fit, merged))
+    np.testing.assert_allclose(after, before, atol=1e-2)
+
+
+def test_a_levelled_draw_evens_out_the_rows():
+    random = np.random.default_rng(0)
+    rows = np.repeat(np.arange(20), np.where(np.arange(20) < 2, 20_000, 1000))
+    index = np.array([rows, random.integers(50, size=len(rows))], np.int32)
+    drawn = draw_levelled(Cells(index, np.zeros(len(rows)), (25, 50)), 10_000, random)
+    np.testing.assert_allclose(np.bincount(drawn.index[0]), 500, rtol=0.15)
