@@ -10,7 +10,7 @@ from dcnn.core.grid import whole
 from dcnn.core.problem import Problem, Variable
 from dcnn.kernels import predict
 from dcnn.passes.survey import draw_levelled
-from dcnn.solve.merging import without_twins
+from dcnn.solve.merging import without_repeats
 from pipelines.benchmarks.cases import NOISE, synthetic
 
 CASES = {
@@ -40,7 +40,7 @@ def test_an_atom_that_is_split_in_two_is_merged_without_loss():
         rows[:, 3] = rows[:, 3] if dim == "j" else -2 * rows[:, 0]
     problem = Problem((Variable("t", tuple("ijk"), shape, (None,) * 3),))
     fit = Fit(problem, factors, np.array([[3.0, 2, 2, 0.5, 1]]))
-    merged = without_twins(fit, np.array([100]))
+    merged = without_repeats(fit, np.array([100.0]), np.array([500]))
     assert merged.atoms == 3
     before, after = (predict.mean(own, "t", whole(shape)) for own in (fit, merged))
     np.testing.assert_allclose(after, before, atol=1e-2)

@@ -6,10 +6,19 @@ import numpy as np
 
 from dcnn.core.draws import generator
 from dcnn.core.fit import Fit
+from dcnn.core.records import Array
 from dcnn.run.fitting import Fitter
-from dcnn.solve.merging import merged_into, without_twins
+from dcnn.solve.bayes import posterior_of
+from dcnn.solve.merging import merged_into, without_repeats
 from dcnn.solve.noise_floor import with_missed_atoms
-from dcnn.solve.strength import above_a_gap, are_absent, are_clean, clean_variables, strengths
+from dcnn.solve.strength import (
+    above_a_gap,
+    are_absent,
+    are_clean,
+    are_mostly_strong,
+    clean_variables,
+    strengths,
+)
 
 _SECOND_LOOKS = 4
 _FEWER, _MORE = 1.01, 0.99  # the share of the validation error that such atoms may leave
@@ -17,12 +26,12 @@ _FEWER, _MORE = 1.01, 0.99  # the share of the validation error that such atoms 
 
 def without_noise(fitter: Fitter, convex: Fit) -> Fit | None:
     """The strong atoms of a convex fit, each once, if its others are clearly fitted to noise."""
-    cells = fitter.data.observed
-    own = strengths(convex, 1 / (fitter.errors(convex) + 1e-6), cells)
+    cells, precisions = fitter.data.observed, 1 / (fitter.errors(convex) + 1e-6)
+    own = strengths(convex, precisions, cells)
     if not (are_clean(own)[cells.argmax()] and are_absent(own).any()):
         return None
     strong = convex.keep(np.flatnonzero(~are_absent(own)))
-    return without_twins(strong, cells) or strong
+    return without_repeats(strong, precisions, cells) or strong
 
 
 def checked(fitter: Fitter, key: str, fit: Fit) -> tuple[str, Fit]:
@@ -34,16 +43,13 @@ def checked(fitter: Fitter, key: str, fit: Fit) -> tuple[str, Fit]:
         ratios = (fitter.errors(refit) + 1e-12) / (fitter.errors(fit) + 1e-12)
         return bool(np.average(np.log(ratios), weights=cells) <= np.log(share))
 
-    if (strong := above_a_gap(fit, cells)) is not None:
-        other, refit = fitter.bayes(merged_into(fit, strong, cells), "all/strong")
-        if is_within(_FEWER, refit):
-            key, fit = other, refit
+    for label, thin_out in [("strong", _above_a_gap), ("merged", _merged)]:
+        if start := thin_out(fit, cells):
+            other, refit = fitter.bayes(start, f"all/{label}")
+            if is_within(_FEWER, refit):
+                key, fit = other, refit
     if not clean_variables(fit, cells):
         return key, fit
-    if start := without_twins(fit, cells):
-        other, refit = fitter.bayes(start, "all/merged")
-        if is_within(_FEWER, refit):
-            key, fit = other, refit
     for attempt in range(_SECOND_LOOKS):
         look = partial(with_missed_atoms, data, fit, generator(job.options.seed, "missed", attempt))
         if (start := job.driver.once(f"{fitter.name}/missed/{attempt}", look)) is None:
@@ -53,3 +59,17 @@ def checked(fitter: Fitter, key: str, fit: Fit) -> tuple[str, Fit]:
             break
         key, fit = other, refit
     return key, fit
+
+
+def _above_a_gap(fit: Fit, cells: Array) -> Fit | None:
+    strong = above_a_gap(strengths(fit, posterior_of(fit).noise_levels, cells))
+    return None if strong is None else merged_into(fit, fit.keep(strong), cells)
+
+
+def _merged(fit: Fit, cells: Array) -> Fit | None:
+    """Without repeated atoms, if that leaves it clean."""
+    precisions = posterior_of(fit).noise_levels
+    if not are_mostly_strong(strengths(fit, precisions, cells)):
+        return None
+    merged = without_repeats(fit, precisions, cells)
+    return merged if merged and are_clean(strengths(merged, precisions, cells)).any() else None

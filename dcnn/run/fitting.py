@@ -97,7 +97,8 @@ class Fitter:
         fit = self.job.driver.loop(name, begin, Bayes(self.data, sweeps, has_all).step).fit
         if (rank := self.job.options.rank) is not None and fit.atoms > rank:
             cells = self.data.observed
-            return self.bayes(merged_into(fit, strongest(fit, cells)[:rank], cells), f"{label}/cut")
+            cut = merged_into(fit, fit.keep(strongest(fit, cells)[:rank]), cells)
+            return self.bayes(cut, f"{label}/cut")
         return name, fit
 
     def afresh(self, attempt: int) -> dict[str, Fit]:

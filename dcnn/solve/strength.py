@@ -34,10 +34,13 @@ def are_absent(strengths: Array) -> Array:
     return strengths.max(axis=0) <= _ABSENT
 
 
-def above_a_gap(fit: Fit, cells: Array) -> Array | None:
+def are_mostly_strong(strengths: Array) -> bool:
+    return bool(2 * np.sum(strengths.max(axis=0) > _STRONG) > strengths.shape[1])
+
+
+def above_a_gap(strengths: Array) -> Array | None:
     """The strong atoms, if there are weak ones too and nothing in between."""
-    assert fit.posterior is not None
-    own = strengths(fit, fit.posterior.noise_levels, cells).max(axis=0)
+    own = strengths.max(axis=0)
     is_strong = own > _STRONG
     if (
         is_strong.all()
