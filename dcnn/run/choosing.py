@@ -88,6 +88,8 @@ def study_view(
         main = checked(fitter, *fitter.bayes(start or fitter.with_main_effects(convex.fit)))
     is_cut_short &= main[1].atoms >= convex.fit.atoms
     clean = set() if is_cut_short else clean_variables(main[1], fitter.data.observed)
+    if clean and convex.stop == Stop.ATOM_LIMIT and job.options.rank is None:
+        convex = replace(convex, stop=Stop.VALIDATION)  # only atoms of noise filled the room
     for item in items:
         if item.variable.name in clean and _Advisor(job, item, fitter).is_correlated(dict([main])):
             clean.remove(item.variable.name)
