@@ -32,6 +32,15 @@ def test_the_error_is_that_of_least_squares_on_the_true_rank(name, knows_rank):
     assert result.summary["atoms"] <= case.rank + 1
 
 
+@pytest.mark.parametrize(("shape", "cells"), [((1500, 1000, 1000), 4.5e6), ((600, 500, 400), 3e5)])
+def test_a_vast_tensor_shows_its_atoms_without_a_coupled_matrix(shape, cells):
+    """The first is lost in a sample that only counts rows, the second without the cap."""
+    case = synthetic(shape, cells)
+    result = dcnn.complete(case.data[["tensor"]])
+    said = result.model.predict("tensor", **dict(zip("abc", case.scored))).values
+    assert case.error(said) < 1.2 * NOISE * np.sqrt(case.rank * sum(shape) / cells)
+
+
 def test_an_atom_that_is_split_in_two_is_merged_without_loss():
     random, shape = np.random.default_rng(0), (9, 8, 7)
     factors = {dim: random.normal(size=(n, 5)) for dim, n in zip("ijk", shape)}

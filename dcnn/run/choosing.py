@@ -31,7 +31,7 @@ _CAP = 1.5
 _NOTHING = Base({}, np.ones(0))
 _SPIKY = 1000  # kurtosis
 _FURTHER_FITS = 3
-_CLEARLY = 0.9
+_CLEARLY, _NEXT_TO_NOTHING = 0.9, 0.98  # shares of the squared error that are left
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,8 @@ def study_view(
     # A mild warp changes the atoms too little to pay for a second path through large data.
     has_angles = any(item.variable.turn is not None for item in items)
     convex = earlier.convex if earlier and fitter.is_large and not has_angles else fitter.convex()
+    if name == PLAIN and job.may_glance:
+        convex = _or_capped(fitter, convex)
     main = (f"{name}/convex", convex.fit)
     start = without_noise(fitter, convex.fit) if name == GLANCE else None
     is_cut_short = convex.stop == Stop.ATOM_LIMIT and job.options.rank is None and start is None
@@ -95,6 +97,16 @@ def study_view(
             clean.remove(item.variable.name)
     is_whole = all(item.whole is None for item in items)
     return View(name, scalings, fitter.data.observed, convex, main, clean, is_whole), fitter
+
+
+def _or_capped(fitter: Fitter, convex: ConvexState) -> ConvexState:
+    """If a path has learnt nothing of the largest variable, a capped oracle may do better."""
+    panel = fitter.panels[fitter.data.problem.names[fitter.data.observed.argmax()]]
+    error = panel.error(convex.fit)
+    if error <= _NEXT_TO_NOTHING * panel.error(convex.fit.keep(np.arange(0))):
+        return convex
+    capped = replace(fitter, name=f"{fitter.name}/capped", cap=_CAP).convex()
+    return capped if panel.error(capped.fit) < _CLEARLY * error else convex
 
 
 def gather_opinions(

@@ -33,6 +33,11 @@ class Job:
     workspace: Workspace | None
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def may_glance(self) -> bool:
+        """Whether a rough fit will do, as it will for a start of the Bayesian refit."""
+        return self.options.runs("bayes") and self.options.radius is None
+
     def note(self, text: str) -> None:
         self.notes.append(text)
         self.driver.watcher.note(text)

@@ -63,7 +63,7 @@ def _solve(job: Job, sources: dict[str, Source]) -> Solution:
             scalings[variable.name] = [units.unscaled(variable, survey)]
         limits[variable.name] = units.limits(variable, slices, survey)
 
-    excerpt = Excerpt.of(items) if _may_glance(job) else None
+    excerpt = Excerpt.of(items) if job.may_glance else None
     if excerpt is None:
         check_rows(problem, most_atoms(problem, job.options, sum(i.staged.observed for i in items)))
     studied = excerpt.prepared(job) if excerpt else items
@@ -77,11 +77,6 @@ def _solve(job: Job, sources: dict[str, Source]) -> Solution:
         outcomes[name] = Outcome(item, filler, *said)
     job.driver.enter("final fit", 0.8, 0.9)
     return _finish(job, list(views), outcomes, excerpt)
-
-
-def _may_glance(job: Job) -> bool:
-    """Whether a fit of few cells is a good start, as it is for the Bayesian refit."""
-    return job.options.runs("bayes") and job.options.radius is None
 
 
 def _prepare_all(job: Job, sources: dict[str, Source]) -> list[Prepared]:
@@ -123,7 +118,7 @@ def _plain_view(
     """Exactly low-rank data show all their atoms at a glance, so that is tried first."""
     glanced = [at_a_glance(job, item) for item in items]
     thinned = {item.variable.name for item in glanced if item.sample is not item.staged}
-    if thinned and _may_glance(job):
+    if thinned and job.may_glance:
         view, fitter = study_view(job, GLANCE, glanced, scalings, (0.1, 0.15))
         if thinned <= view.clean:
             return view, fitter, glanced

@@ -72,7 +72,7 @@ class Demand:
             return cls(grid.step, len(grid), 0, 4 * cell * size, loaded, 0, 0, task, 0)
         item, is_staged = source.dtype.itemsize, needs_staging(source, in_process)
         copies = isinstance(source, np.ndarray) + 3 * (not is_staged)
-        studied = sample_size(sum(variable.shape))
+        studied = sample_size(variable)
         tiling = Tiling.for_output(variable)
         window = [min(n + 2 * h, m) for n, h, m in zip(tiling.grid.step, tiling.halo, grid.shape)]
         return cls(

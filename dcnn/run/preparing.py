@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from math import prod
+from math import prod, sqrt
 from typing import cast
 
 import numpy as np
@@ -27,8 +27,10 @@ from dcnn.run.batches import in_batches
 from dcnn.run.job import Job
 from dcnn.solve.holdout import Holdout, scattered_holdout, shaped_holdout
 
-SMALLEST_SAMPLE, _LARGEST_SAMPLE = 10**6, 8 * 10**6  # cells
+SMALLEST_SAMPLE, _MOST_FOR_ROWS = 10**6, 8 * 10**6  # cells
 SAMPLE_PER_ROW, _FEWEST_PER_ROW = 300, 30
+# The oracle sees a tensor's atoms only among dozens of cells for each root of its size.
+_SAMPLE_PER_ROOT = 100
 _FEWEST_SCENES = 5
 
 
@@ -131,14 +133,15 @@ def at_a_glance(job: Job, item: Prepared) -> Prepared:
     return replace(item, sample=Staged.listing(item.variable, cells))
 
 
-def sample_size(rows: int) -> int:
-    return int(np.clip(SAMPLE_PER_ROW * rows, SMALLEST_SAMPLE, _LARGEST_SAMPLE))
+def sample_size(variable: Variable) -> int:
+    for_rows = np.clip(SAMPLE_PER_ROW * sum(variable.shape), SMALLEST_SAMPLE, _MOST_FOR_ROWS)
+    return int(max(for_rows, _SAMPLE_PER_ROOT * sqrt(variable.size)))
 
 
 def sampled(job: Job, item: Prepared) -> Prepared:
     """With a sample that is large enough for real data, if that is far fewer cells than all."""
     staged, variable = item.staged, item.variable
-    size = sample_size(sum(variable.shape))
+    size = sample_size(variable)
     if size < 2 * _FEWEST_PER_ROW * sum(variable.shape) or staged.observed < 4 * size:
         return item
 

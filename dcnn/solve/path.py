@@ -104,7 +104,9 @@ class Path:
         stop = None
         is_full = point.iterate.fit.atoms >= solver.atom_limit
         patience = 1 if is_full or min(map(len, point.errors)) >= 500 else 2
-        is_spent = (idle or _is_quiet(point, before)) and growth.max() < 1.25
+        # A capped oracle is after a start only, which is complete once the price is near the noise.
+        last_stride = 1.25 if solver.cap == np.inf else 1 / _LOWEST_PRICE
+        is_spent = (idle or _is_quiet(point, before)) and growth.max() < last_stride
         if idle >= patience or is_spent:
             at_limit = best.iterate.fit.atoms >= solver.atom_limit
             stop = Stop.ATOM_LIMIT if at_limit else Stop.VALIDATION
