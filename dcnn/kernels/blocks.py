@@ -91,7 +91,12 @@ class SparseBlock:
     def runs(self, axis: int) -> Runs:
         if axis not in self._runs:
             index, values, length = self.cells.index, self.cells.values, self.cells.shape[axis]
-            self._runs[axis] = Runs(*compiled.group_by_row(index, values, axis, length))
+            rows = index[axis]
+            if axis == 0 and len(index) > 1 and (rows[1:] >= rows[:-1]).all():  # as is usual
+                ends = rows.searchsorted(np.arange(length, dtype=rows.dtype), "right")
+                self._runs[axis] = Runs(np.append(0, ends), index[1:], values)
+            else:
+                self._runs[axis] = Runs(*compiled.group_by_row(index, values, axis, length))
         return self._runs[axis]
 
     def moments(self, others: Tables, ends: tuple[int, int], axis: int) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dcnn.core.cells import Cells, look_up
-from dcnn.core.grid import Box
+from dcnn.core.grid import Box, extent
 from dcnn.core.records import Array
 from dcnn.core.scaling import Scaling
 from dcnn.kernels import compiled, packed
@@ -69,6 +69,8 @@ class Bundle:
         return zip(self.boxes, self.blocks)
 
     def _summed(self, axis: int, others: Tables, kernel: Callable[[Any, Tables], Array]) -> Array:
+        if [extent(box) for box in self.boxes] == [self.shape]:
+            return kernel(_loaded(self.blocks[0]), others)
         total = np.zeros((self.shape[axis], others[0].shape[1]), np.float32)
         for box, block in self._each():
             sides = (box[:axis] + box[axis + 1 :]) or (slice(1),)

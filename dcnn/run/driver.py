@@ -17,7 +17,7 @@ from dcnn.run.progress import Status, Watcher
 
 _LOG = logging.getLogger("dcnn.checkpoint")
 _PASSES = "passes"
-_MAIN_FIT = re.compile(r"[^/]+/(path|convex(/final)?|bayes/all(/final)?)")
+_MAIN_FIT = re.compile(r"[^/]+/(path|convex(/final)?|bayes/all(/.+)?)")
 _WORK_PER_SAVE = 60  # times the last save's duration, which keeps saving under 2% of the run
 _SAVE_EVERY = (0.5, 20.0)  # seconds, at least and at most
 

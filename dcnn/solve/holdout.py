@@ -92,7 +92,8 @@ def _persistence(observed: Sequence[Array], missing: Sequence[Array], axis: int)
     table = np.zeros((2, 2))
     first, second = ((slice(None),) * axis + (side,) for side in (slice(-1), slice(1, None)))
     for masks in zip(observed, missing):
-        table += [[np.count_nonzero(a[first] & b[second]) for b in masks] for a in masks]
+        before, after = ([own[side].copy() for own in masks] for side in (first, second))
+        table += [[np.count_nonzero(a & b) for b in after] for a in before]
     after_value, after_gap = table[:, 1] / np.maximum(table.sum(axis=1), 1)
     excess = after_gap - after_value
     return excess if excess > max(0.03, 4 / np.sqrt(table.sum() + 1)) else 0.0

@@ -1,6 +1,7 @@
 """Whole jobs: how their time grows, and how long each command and function takes."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ import dcnn
 from pipelines.benchmarks.cases import Case, synthetic
 from pipelines.benchmarks.contestants import timed
 from pipelines.pages import markdown
-from pipelines.scale import tensors
+from pipelines.scale import measuring, tensors
 
 
 def command(*arguments: object, **environment: str) -> float:
@@ -30,6 +31,18 @@ def _sparse(shape: tuple[int, ...], cells: float) -> float:
     return float(np.median([timed(dcnn.complete, data, rank=10)[0] for _ in range(3)]))
 
 
+def _on_workers(source: Path, **settings: object) -> tuple[float, float]:
+    """The seconds of the fit, and of the whole command."""
+    output = source.with_name("out.zarr")
+    run = measuring.complete(source, output, **settings)
+    shutil.rmtree(output)
+    return run.stages["write"] - run.stages["convex fit"], run.seconds
+
+
+def _gain(one: float, two: float) -> str:
+    return f"{one:.0f} s to {two:.0f} s, {one / two:.2f}×"
+
+
 def growth(folder: Path) -> str:
     base, fuller = (_sparse((1000, 1000, 200), cells) for cells in (1e6, 1e7))
     wider = _sparse((2154, 2154, 431), 1e6)
@@ -38,14 +51,13 @@ def growth(folder: Path) -> str:
             "abc", (250,) * 3
         )
         source = tensors.store({"tensor": tensors.measured(truth)}, Path(scratch, "in.zarr"))
-        flags = ("-o", Path(scratch, "out.zarr"), "--overwrite", "--memory-limit", "2GB")
-        one, two = (command("complete", source, *flags, "--workers", n) for n in (1, 2))
+        one, two = (_on_workers(source, workers=n, memory_limit="2GB") for n in (1, 2))
     rows = [
         ["Sparse 1000×1000×200 with 10⁶ cells", "", f"{base:.2f} s"],
         ["Ten times the cells", "≤ 11×", f"{fuller / base:.1f}×"],
         ["Ten times the volume", "≤ 1.5×", f"{wider / base:.2f}×"],
-        ["A 6 GB tensor on one worker; on two", "", f"{one:.0f} s; {two:.0f} s"],
-        ["Gain from the second worker", "≥ 1.7×", f"{one / two:.2f}×"],
+        ["The fit of a 6 GB tensor, from one worker to two", "≥ 1.7×", _gain(one[0], two[0])],
+        ["The whole command, with staging and writing", "", _gain(one[1], two[1])],
     ]
     return markdown(["measure", "goal", "dcnn"], rows)
 

@@ -76,6 +76,7 @@ def _plot(results: dict[str, dict[str, Curve]]) -> None:
             style = {"marker": "*", "markersize": 13} if name in OURS else {"marker": "."}
             axes.loglog(*np.reshape(curve, (-1, 2)).T, color=f"C{place}", label=name, **style)
         axes.set(title=title, xlabel="seconds", ylabel="RMSE")
+        axes.tick_params(which="minor", labelbottom=False)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     figure.savefig(DOCS / "images" / "time-against-error.png", dpi=80)
 
@@ -94,11 +95,16 @@ def race(folder: Path) -> str:
 def record(folder: Path) -> str:
     """dcnn beside TensorLy's default 100 iterations, the yardstick that SPLATT was timed with."""
     case = all_cases(folder)["200³, 10%"]()
-    ((seconds, error),) = _apart("dcnn, rank given", case)
-    parafac = contestants.masked_parafac(case)
-    slow = np.median([contestants.timed(parafac, None, 100)[0] for _ in range(3)])
+    parafac, labels = contestants.masked_parafac(case), dict(zip("abc", case.scored))
+    result = dcnn.complete(case.data, rank=case.rank)
+    error = case.error(result.model.predict("tensor", **labels).values)
+    ours, theirs = [], []
+    for _ in range(5):  # in turn, as the speed of a shared machine drifts
+        theirs.append(contestants.timed(parafac, None, 100)[0])
+        ours += [contestants.timed(dcnn.complete, case.data, rank=case.rank)[0] for _ in range(3)]
+    seconds, slow = np.median(ours), np.median(theirs)
     return (
         f"On 200³ at 10%, with the rank given, dcnn reaches an RMSE of {error:.4f} in "
         f"{seconds:.2f} s. TensorLy's default 100 iterations take {slow:.1f} s, which is "
-        f"{slow / seconds:.1f} times as long."
+        f"{slow / seconds:.1f} times as long (medians of 15 and 5 runs, made in turn)."
     )
