@@ -3,6 +3,7 @@
 import fsspec
 import numpy as np
 import pytest
+from dask.sizeof import sizeof
 
 from dcnn.core.cells import Cells
 from dcnn.core.fit import Fit
@@ -131,6 +132,8 @@ def test_bundles_of_staged_blocks_sum_like_einsum(tmp_path, monkeypatch, room):
     engine = InProcess()
     engine.cache_bytes = room
     data = TrainingSet.load(engine, [(staged, Scaling.identity(3), hidden)])
+    held = sum(sizeof(bundle()) for bundle in data.parts[0].bundles)
+    assert min(room, values.nbytes) / 2 <= held <= room
     factors = {dim: random.normal(size=(n, 3)) for dim, n in zip("ijk", shape)}
     fit = Fit(data.problem, factors, random.normal(size=(1, 3)))
     residuals = values - np.einsum("r,ir,jr,kr->ijk", *fit.weights, *factors.values())

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from dask.sizeof import sizeof
 
 from dcnn.core.cells import Cells, look_up
 from dcnn.core.grid import Box, extent
@@ -76,6 +77,10 @@ class Bundle:
             sides = (box[:axis] + box[axis + 1 :]) or (slice(1),)
             total[box[axis]] += kernel(_loaded(block), _cut(others, sides))
         return total
+
+
+# Dask would take a bundle for a few bytes, and copy it from worker to worker at will.
+sizeof.register(Bundle, lambda bundle: bundle.nbytes)
 
 
 def _cut(tables: Tables, box: Box) -> Tables:

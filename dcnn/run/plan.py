@@ -33,7 +33,7 @@ _DEFAULT_ATOMS = (32, 64)  # at least and at most
 _ROW_MEMORY = 2**30  # bytes for one copy of every row's packed matrix
 
 _IDLE_WORKER, _IDLE_DRIVER = 280 * 2**20, 420 * 2**20  # Python, its libraries, compiled kernels
-_UNTRIMMED = 2**27  # freed, but kept by malloc
+_UNTRIMMED = 200 * 2**20  # freed, but kept by malloc
 _STUDY_BYTES = 250  # per cell of the sample and the validation windows, which the driver sorts
 _USABLE_SHARE = 0.8  # Dask pauses a worker above this
 _KILLED_SHARE = 0.95
@@ -123,7 +123,7 @@ class Plan:
     def cache_bytes(self) -> int:
         """For blocks, over all workers: what their tasks leave free."""
         memory = self.capacity.memory
-        free = _USABLE_SHARE * memory - _IDLE_WORKER - self._tasks("fit_task")
+        free = _USABLE_SHARE * memory - _IDLE_WORKER - _UNTRIMMED - self._tasks("fit_task")
         return int(np.clip(free, 0, CACHE_SHARE * memory)) * max(self.capacity.workers, 1)
 
     @property
