@@ -23,7 +23,7 @@ from dcnn.engine.scheduler import CACHE_SHARE
 from dcnn.io.describing import Description
 from dcnn.kernels import packed
 from dcnn.kernels.blocks import SparseBlock
-from dcnn.passes.layout import Tiling
+from dcnn.passes.layout import Tiling, bundle_grid
 from dcnn.passes.staged import block_grid, slab_grid
 from dcnn.run.job import needs_staging
 from dcnn.run.preparing import sample_size
@@ -57,6 +57,7 @@ class Demand:
     staged: int  # on scratch
     held: int  # on the driver
     loaded: int  # as blocks, if all were cached
+    bundle: int  # the most that is cached in one piece
     output: int
     stage_task: int
     fit_task: int
@@ -69,7 +70,7 @@ class Demand:
             size, cell = len(source), 4 * variable.order + 8
             loaded = size * SparseBlock.bytes_per_cell(grid.step)
             task = 8 * cell * size // len(grid) + 16 * sum(grid.step) * width
-            return cls(grid.step, len(grid), 0, 4 * cell * size, loaded, 0, 0, task, 0)
+            return cls(grid.step, len(grid), 0, 4 * cell * size, loaded, 0, 0, 0, task, 0)
         item, is_staged = source.dtype.itemsize, needs_staging(source, in_process)
         copies = isinstance(source, np.ndarray) + 3 * (not is_staged)
         studied = sample_size(variable)
@@ -81,6 +82,7 @@ class Demand:
             staged=source.nbytes * is_staged,
             held=source.nbytes * copies + _STUDY_BYTES * min(variable.size, studied),
             loaded=8 * variable.size,
+            bundle=8 * prod(bundle_grid(grid).step),
             output=(2 * item + 1) * variable.size * (not variable.is_predictor),
             stage_task=3 * item * _slab_cells(source) * is_staged,
             fit_task=(12 + 3 * item) * prod(grid.step) + _table_bytes(grid.step, width),
@@ -132,6 +134,7 @@ class Plan:
         own = sum(d.loaded for d in self.demands.values() if not d.staged)
         cached = max(min(self._total("loaded"), self.cache_bytes), own)
         fitting = (cached + _sums_bytes(self.problem, self.atoms)) // max(self.capacity.workers, 1)
+        fitting += max(d.bundle for d in self.demands.values())  # they are not shared out evenly
         tasks = self._tasks("stage_task"), self._tasks("write_task")
         return _IDLE_WORKER + _UNTRIMMED + max(*tasks, fitting + self._tasks("fit_task"))
 
