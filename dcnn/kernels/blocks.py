@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dcnn.core.cells import Cells, Where
+from dcnn.core.grid import Box
 from dcnn.core.records import Array
 from dcnn.kernels import compiled
 
@@ -140,6 +141,10 @@ def _narrowed(index: Array, shape: Sequence[int]) -> Array:
     return np.ascontiguousarray(index, _index_type(shape))
 
 
+def rows_in(tables: Tables, box: Box) -> list[Array]:
+    return [table[side] for table, side in zip(tables, box)]
+
+
 def other_axes(tables: Tables, axis: int) -> Tables:
     """All tables but that of `axis`. For a vector, a row of ones stands for the empty product."""
     return [*tables[:axis], *tables[axis + 1 :]] or [
@@ -178,7 +183,7 @@ Residuals = DenseResiduals | SparseResiduals
 def evaluate(tables: Tables, where: Where) -> Array:
     """The sum over columns of the product of each cell's rows."""
     if isinstance(where, tuple):
-        return _evaluate_box([table[side] for table, side in zip(tables, where)])
+        return _evaluate_box(rows_in(tables, where))
     starts, ones = np.array([0, where.shape[1]]), np.ones((1, tables[0].shape[1]), np.float32)
     index = _narrowed(where, [len(table) for table in tables])
     return compiled.evaluate_runs(starts, index, ones, _singles(tables))

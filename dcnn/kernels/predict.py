@@ -6,12 +6,12 @@ from dcnn.core.cells import Where, along, look_up
 from dcnn.core.fit import Fit
 from dcnn.core.records import Array
 from dcnn.kernels import packed
-from dcnn.kernels.blocks import evaluate
+from dcnn.kernels.blocks import evaluate, rows_in
 
 
 def _weighted(tables: list[Array], weights: Array, where: Where) -> Array:
     if isinstance(where, tuple):  # crop first: the tables may be far longer than the box
-        tables = [table[side] for table, side in zip(tables, where)]
+        tables = rows_in(tables, where)
         where = (slice(None),) * len(tables)
     shortest = min(range(len(tables)), key=lambda axis: len(tables[axis]))
     tables[shortest] = tables[shortest] * weights

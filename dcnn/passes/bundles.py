@@ -22,6 +22,7 @@ from dcnn.kernels.blocks import (
     listed,
     other_axes,
     places_of,
+    rows_in,
 )
 from dcnn.passes.survey import within
 
@@ -43,7 +44,7 @@ class Bundle:
         return replace(self, blocks=list(map(_loaded, self.blocks)))
 
     def minus(self, atoms: Tables, cap: float) -> "Bundle":
-        blocks = [partial(_minus, block, _cut(atoms, box), cap) for box, block in self._each()]
+        blocks = [partial(_minus, block, rows_in(atoms, box), cap) for box, block in self._each()]
         return replace(self, blocks=blocks)
 
     def moments(
@@ -75,16 +76,12 @@ class Bundle:
         total = np.zeros((self.shape[axis], others[0].shape[1]), np.float32)
         for box, block in self._each():
             sides = (box[:axis] + box[axis + 1 :]) or (slice(1),)
-            total[box[axis]] += kernel(_loaded(block), _cut(others, sides))
+            total[box[axis]] += kernel(_loaded(block), rows_in(others, sides))
         return total
 
 
 # Dask would take a bundle for a few bytes, and copy it from worker to worker at will.
 sizeof.register(Bundle, lambda bundle: bundle.nbytes)
-
-
-def _cut(tables: Tables, box: Box) -> Tables:
-    return [table[side] for table, side in zip(tables, box)]
 
 
 def _loaded(block: Any) -> Any:

@@ -20,10 +20,7 @@ from dcnn.engine.graphs import add_sum, windows
 from dcnn.engine.pieces import PieceStore
 from dcnn.engine.scheduler import Engine, Graph, add_task, literal
 from dcnn.kernels import packed
-from dcnn.kernels.blocks import (
-    SparseBlock,
-    Tables,
-)
+from dcnn.kernels.blocks import SparseBlock, Tables, rows_in
 from dcnn.passes.bundles import Bundle, Loader
 from dcnn.passes.layout import bundle_grid
 from dcnn.passes.staged import Staged
@@ -129,10 +126,9 @@ class TrainingSet:
             tables = [fit.factors[dim].astype(np.float32) for dim in part.variable.dims]
             shortest = min(tables, key=len)
             shortest *= weights
-            cuts = ([table[side] for table, side in zip(tables, box)] for box in part.boxes)
             bundles = [
-                Task(None, Bundle.minus, bundle, literal(atoms), float(cap))
-                for bundle, atoms in zip(part.bundles, cuts)
+                Task(None, Bundle.minus, bundle, literal(rows_in(tables, box)), float(cap))
+                for bundle, box in zip(part.bundles, part.boxes)
             ]
             kept = _kept(self.engine, "residuals", bundles, [part.is_in_memory] * len(bundles))
             parts.append(replace(part, bundles=kept))

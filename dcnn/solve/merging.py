@@ -6,7 +6,7 @@ import numpy as np
 
 from dcnn.core.fit import Fit
 from dcnn.core.records import Array
-from dcnn.solve.strength import strengths
+from dcnn.solve.strength import strength_per_energy, strengths
 
 _SWEEPS, _PROGRESS = 12, 0.9  # the share of the distance that so many sweeps may leave
 _HOPELESS, _LOSSLESS = 200, 3  # strengths: of what only one atom holds, and of what merging loses
@@ -31,10 +31,10 @@ def without_repeats(fit: Fit, precisions: Array, cells: Array) -> Fit | None:
 
 def _lossless(fit: Fit, fewer: Fit, precisions: Array, cells: Array) -> Fit | None:
     """`fewer`, once it says what `fit` does; None if it stops getting nearer."""
-    rows, before = [sum(variable.shape) for variable in fit.problem.variables], np.inf
+    scale, before = strength_per_energy(fit, precisions, cells), np.inf
     while True:
         fewer = merged_into(fit, fewer, cells)
-        if (lost := (_distances(fit, fewer) * precisions * cells / rows).max()) <= _LOSSLESS:
+        if (lost := (_distances(fit, fewer) * scale).max()) <= _LOSSLESS:
             return fewer
         if not lost < _PROGRESS * before:
             return None

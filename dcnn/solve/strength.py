@@ -14,10 +14,14 @@ def strongest(fit: Fit, cells: Array) -> Array:
     return np.argsort(-cells @ fit.energies(), kind="stable")
 
 
+def strength_per_energy(fit: Fit, precisions: Array, cells: Array) -> Array:
+    """Per variable, given its noise precision and its observed cells."""
+    return precisions * cells / [sum(variable.shape) for variable in fit.problem.variables]
+
+
 def strengths(fit: Fit, precisions: Array, cells: Array) -> Array:
-    """(variables, atoms), given each variable's noise precision and its observed cells."""
-    rows = np.array([sum(variable.shape) for variable in fit.problem.variables])
-    return fit.energies() * (precisions * cells / rows)[:, None]
+    """(variables, atoms)."""
+    return fit.energies() * strength_per_energy(fit, precisions, cells)[:, None]
 
 
 def are_clean(strengths: Array) -> Array:
