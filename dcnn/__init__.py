@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 from dcnn import accessor
 from dcnn.core.errors import InputError, RunError
+from dcnn.core.version import __version__
 
 if TYPE_CHECKING:
-    from dcnn.api import complete
+    from dcnn.api import Model, complete, load_model
     from dcnn.evaluation import evaluate
-    from dcnn.model import Model, load_model
     from dcnn.planning import inspect
     from dcnn.result import Result
 
-__version__ = "0.1.0"
 __all__ = [
     "InputError",
     "Model",
     "Result",
     "RunError",
+    "__version__",
     "complete",
     "evaluate",
     "inspect",
@@ -30,8 +30,8 @@ _HOMES = {
     "complete": "api",
     "evaluate": "evaluation",
     "inspect": "planning",
-    "load_model": "model",
-    "Model": "model",
+    "load_model": "api",
+    "Model": "api",
     "Result": "result",
 }
 

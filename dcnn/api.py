@@ -1,39 +1,89 @@
-"""`complete` and fold-in: open the inputs, run the stages, and label the result."""
+"""`complete` and fold-in: open the inputs, run the pipeline, and label the result."""
 
 import os
 import time
 from dataclasses import replace
+from functools import partial
+from math import ceil
 from typing import Any
 
-import dask.array as da
-import numpy as np
 import xarray as xr
 
 from dcnn.core.errors import InputError
 from dcnn.core.options import READING, Options, sort_keywords
-from dcnn.core.records import Array
+from dcnn.core.stop import Stop
 from dcnn.engine.files import Place
+from dcnn.engine.job import Job
+from dcnn.engine.progress import Watcher
 from dcnn.io import outputs, placing
-from dcnn.io.describing import Description, describe, with_natural_rank
-from dcnn.io.groups import COLUMNS
-from dcnn.io.labelling import lazy_arrays, with_fills
+from dcnn.io.describing import Description, describe
+from dcnn.io.layout import Layout
 from dcnn.io.lookup import plain
 from dcnn.io.matching import merge
 from dcnn.io.outputs import Destination
 from dcnn.io.reading import Input, open_inputs
 from dcnn.io.roles import FILL
-from dcnn.model import Model
+from dcnn.jobs.output import deliver
+from dcnn.jobs.session import open_job, reserve
 from dcnn.model.applying import apply
+from dcnn.model.fitted import Fitted
+from dcnn.pipeline import Outcome, solve
 from dcnn.report import text
 from dcnn.report.columns import by_column, roles_of
-from dcnn.report.evidence import Evidence, Recorder, validation_of
+from dcnn.report.evidence import Evidence, Record, Recorder
+from dcnn.report.summary import summarise, unfitted
 from dcnn.result import Path, Result
-from dcnn.run.job import Job
-from dcnn.run.output import count_flags, write_output
-from dcnn.run.pipeline import Outcome, Solution, solve
-from dcnn.run.progress import Watcher
-from dcnn.run.session import open_job
-from dcnn.run.summary import summarise, unfitted
+
+
+class Model(Fitted):
+    """What a fit has learnt, with its labels."""
+
+    def complete(
+        self,
+        inputs: Any,
+        output: Path | None = None,
+        *,
+        along: str | None = None,
+        overwrite: bool = False,
+        **settings: Any,
+    ) -> "Result[Model]":
+        """Fold-in: fill new subjects or new days, with the other dimensions held fixed.
+
+        Takes what `dcnn.complete` takes of inputs, outputs and the settings for reading them.
+        `along` names the new dimension, which is needed only if its labels do not show it.
+        """
+        began, notes = time.perf_counter(), list[str]()
+        if unknown := set(settings) - set(READING):
+            raise TypeError(
+                f"Fold-in has no setting {min(unknown)!r}. It has: {', '.join(READING)}."
+            )
+        options, _ = sort_keywords(settings | {"index": settings.get("index") or self.index})
+        opened = open_inputs(inputs, options, notes.append, self.groups)
+        destination = (
+            None if output is None else Destination.of(os.fspath(output), opened, overwrite)
+        )
+        data = merge(opened, notes.append)
+        dataset, folded, counts = apply(self, data, options, along)
+        if destination:
+            destination.check_fits(dataset, list(counts))
+            destination.write(dataset, list(counts))
+        summary = {
+            "atoms": folded.main.atoms,
+            "passes": 1,
+            "resumed": False,
+            "stop_reason": text.FOLD_IN,
+            "variables": {name: unfitted() | own for name, own in counts.items()},
+            "roles": {str(n): FILL if n in counts else "not in the model" for n in data.data_vars},
+            "notes": notes,
+        }
+        summary = by_column(summary, opened, dataset, Evidence(), False)
+        summary["seconds"] = time.perf_counter() - began
+        return Result(dataset, summary, folded, tuple(opened), tuple(counts), Evidence())
+
+
+def load_model(path: Path) -> Model:
+    """Open what `Model.save` or `--model` wrote. Nothing in the file is run as code."""
+    return Model.load(path)
 
 
 def complete(
@@ -43,10 +93,11 @@ def complete(
     model: Path | None = None,
     report: Path | None = None,
     report_details: bool = False,
+    suspects: Path | None = None,
     overwrite: bool = False,
     watcher: Watcher | None = None,
     **settings: Any,
-) -> Result:
+) -> Result[Model]:
     """Fill the gaps in a Dataset, a DataArray, a DataFrame or a file, or in a list of them.
 
     Variables are coupled wherever they share a dimension's name. With `output`, the result is
@@ -57,9 +108,8 @@ def complete(
     options, resources = sort_keywords(settings)
     opened = open_inputs(inputs, options, notes.append)
     destination = None if output is None else Destination.of(os.fspath(output), opened, overwrite)
-    paths = _checked_paths(destination, [model, report], opened, overwrite)
+    paths = _checked_paths(destination, [model, report, suspects], opened, overwrite)
     description = describe(merge(opened, notes.append), options)
-    options = with_natural_rank(options, description)
     is_store = destination is not None and destination.is_one_store
     if destination:
         asked = [name for name, role in description.roles.items() if role == FILL]
@@ -76,58 +126,36 @@ def complete(
     ) as job:
         for note in notes:
             job.note(note)
-        solution = solve(job, description.sources)
-        dataset, names, flags = _deliver(job, description, solution, destination)
-        validations = {name: validation_of(solution.outcomes[name]) for name in names}
-        evidence = Evidence(description.sources, validations, recorder.history)
-        summary = _summary(job, description, solution, flags)
+        outcomes = {own.ensemble.variable.name: own for own in solve(job, description.sources)}
+        layout = _fitted_part(description.layout, outcomes)
+        records = {
+            name: Record.of(name, layout, description.values[name], outcomes[member.variable])
+            for name, member in sorted(layout.members.items())
+        }
+        names = [
+            n for n, own in records.items() if description.roles[n] == FILL and own.observed.any()
+        ]
+        fills = {v: (own.ensemble, own.prepared.cells.source) for v, own in outcomes.items()}
+        gappy = [
+            name for name in names if records[name].observed.sum() < records[name].variable.size
+        ]
+        dataset, flags = deliver(job, description, fills, names, gappy, destination)
+        fitted = _model(description, layout, outcomes, opened, options)
+        evidence = Evidence(records, recorder.history)
+        summary = _summary(job, description, fitted, evidence, flags)
         summary = by_column(summary, opened, dataset, evidence, bool(options.max_gap))
-        fitted = _model(description, solution, opened, options)
-        result = Result(dataset, summary, fitted, tuple(opened), names, evidence)
+        result = Result(dataset, summary, fitted, tuple(opened), tuple(names), evidence)
         summary["seconds"] = time.perf_counter() - began
-        if model is not None:
-            job.reserve(os.fspath(model))
-            fitted.save(model, overwrite)
-        if report is not None:
-            job.reserve(os.fspath(report))
-            result.report(report, overwrite, report_details)
+        extras = [
+            (model, fitted.save),
+            (report, partial(result.report, details=report_details)),
+            (suspects, result.write_suspects),
+        ]
+        for path, write in extras:
+            if path is not None:
+                reserve(job, os.fspath(path))
+                write(path, overwrite)
     return result
-
-
-def fold_in(
-    model: Model,
-    inputs: Any,
-    output: Path | None = None,
-    *,
-    along: str | None = None,
-    overwrite: bool = False,
-    **settings: Any,
-) -> Result:
-    """See `Model.complete`."""
-    began, notes = time.perf_counter(), list[str]()
-    if unknown := set(settings) - set(READING):
-        raise TypeError(f"Fold-in has no setting {min(unknown)!r}. It has: {', '.join(READING)}.")
-    options, _ = sort_keywords(settings | {"index": settings.get("index") or model.index})
-    opened = open_inputs(inputs, options, notes.append, model.groups)
-    destination = None if output is None else Destination.of(os.fspath(output), opened, overwrite)
-    data = merge(opened, notes.append)
-    dataset, folded, counts = apply(model, data, options, along)
-    if destination:
-        destination.check_fits(dataset, list(counts))
-        destination.write(dataset, list(counts))
-    summary = {
-        "atoms": folded.main.atoms,
-        "passes": 1,
-        "resumed": False,
-        "stop_reason": text.FOLD_IN,
-        "variables": {name: unfitted() | own for name, own in counts.items()},
-        "roles": {str(n): FILL if n in counts else "not in the model" for n in data.data_vars},
-        "notes": notes,
-    }
-    evidence = Evidence({}, {}, [])
-    summary = by_column(summary, opened, dataset, evidence, False)
-    summary["seconds"] = time.perf_counter() - began
-    return Result(dataset, summary, folded, tuple(opened), tuple(counts), evidence)
 
 
 def _checked_paths(
@@ -145,70 +173,53 @@ def _checked_paths(
     return paths
 
 
-def _deliver(
-    job: Job, description: Description, solution: Solution, destination: Destination | None
-) -> tuple[xr.Dataset, tuple[str, ...], dict[str, Array]]:
-    """Write the filled data. Gives them, the names of the filled variables, and counts of flags."""
-    targets = {n: o for n, o in solution.outcomes.items() if description.roles[n] == FILL}
-    if destination:
-        job.driver.enter("write", 0.9, 1)
-    arrays = {name: _arrays(description, name, outcome) for name, outcome in targets.items()}
-    dataset = with_fills(description.dataset, arrays)
-    gappy = {name: outcome for name, outcome in targets.items() if _has_gaps(outcome)}
-    if destination and destination.is_one_store:
-        return dataset, tuple(targets), write_output(job, dataset, gappy, destination.path)
-    if destination:
-        destination.write(dataset, tuple(targets), job.reserve)
-    limited = {n: o for n, o in gappy.items() if o.filler.variable.max_gaps}
-    flags = {n: count_flags(job, o) for n, o in limited.items() if not o.prepared.staged.is_listed}
-    return dataset, tuple(targets), flags
-
-
-def _has_gaps(outcome: Outcome) -> bool:
-    return outcome.prepared.staged.observed < outcome.filler.variable.size
-
-
-def _arrays(description: Description, name: str, outcome: Outcome) -> list[Any]:
-    original, source = description.dataset[name], description.sources[name]
-    if _has_gaps(outcome) or outcome.prepared.staged.is_listed:
-        arrays = lazy_arrays(outcome.filler, source)
-        # A table is in memory anyway, and each of its views would fill it anew.
-        return list(da.compute(*arrays)) if COLUMNS in original.encoding else arrays
-    zeros = (da.zeros(original.shape, dtype=dtype) for dtype in (source.dtype, np.int8))
-    return [original.data, *zeros]
+def _fitted_part(layout: Layout, outcomes: dict[str, Outcome]) -> Layout:
+    members = {name: own for name, own in layout.members.items() if own.variable in outcomes}
+    return replace(layout, members=members)
 
 
 def _model(
-    description: Description, solution: Solution, opened: list[Input], options: Options
+    description: Description,
+    layout: Layout,
+    outcomes: dict[str, Outcome],
+    opened: list[Input],
+    options: Options,
 ) -> Model:
     dataset = description.dataset
-    labels = {dim: dataset.indexes[dim] for dim in solution.main.factors if dim in dataset.indexes}
+    dims = sorted({dim for member in layout.members.values() for dim in member.dims})
+    labels = {
+        d: (d, plain(dataset.indexes[d]), dataset[d].attrs) for d in dims if d in dataset.indexes
+    }
     tables = [table for item in opened for table in item.tables]
     return Model(
-        xr.Dataset(
-            coords={dim: (dim, plain(own), dataset[dim].attrs) for dim, own in labels.items()}
-        ),
-        {name: outcome.filler for name, outcome in solution.outcomes.items()},
-        solution.main,
-        solution.scalings,
+        xr.Dataset(coords=labels),
+        layout,
+        {name: outcome.ensemble for name, outcome in outcomes.items()},
         tuple(dict.fromkeys(group for table in tables for group in table.groups)),
         tuple(options.index or dict.fromkeys(n for table in tables for n in table.sheet.index)),
     )
 
 
 def _summary(
-    job: Job, description: Description, solution: Solution, flags: dict[str, Array]
+    job: Job, description: Description, model: Model, evidence: Evidence, flags: dict[str, Any]
 ) -> dict[str, Any]:
-    variables = {name: unfitted() for name in job.problem.names}
-    for name, outcome in solution.outcomes.items():
-        variables[name] = summarise(outcome, flags.get(name), description.dataset)
+    variables = {name: unfitted() for name in sorted(description.values)}
+    for name, record in evidence.records.items():
+        if record.observed.any():
+            variables[name] = summarise(record, flags.get(name), description.dataset)
+    ending = next(iter(model.ensembles.values())).joint.ending
+    stop = Stop(ending.stop or Stop.STEP_LIMIT)
+    if not ending.is_settled and stop == Stop.ATOM_LIMIT:
+        job.note("The final fit also ran out of steps before it converged.")
     return {
-        "atoms": solution.main.atoms,
-        "passes": int(np.ceil(job.driver.passes - 1e-6)),
+        "atoms": model.main.atoms,
+        "passes": ceil(job.driver.passes - 1e-6),
         "resumed": job.driver.resumed,
-        "stop_reason": solution.stop.value,
+        "stop_reason": (
+            stop if ending.is_settled or stop == Stop.ATOM_LIMIT else Stop.STEP_LIMIT
+        ).value,
         "variables": variables,
         "roles": description.roles,
         "notes": job.notes,
-        **solution.extras,
+        **({"trace": [list(point) for point in ending.trace]} if ending.trace else {}),
     }

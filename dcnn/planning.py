@@ -9,12 +9,11 @@ from dcnn.core.errors import InputError
 from dcnn.core.options import Resources, sort_keywords
 from dcnn.engine.capacity import Capacity
 from dcnn.engine.cluster import is_given_a_cluster, open_engine
-from dcnn.engine.graphs import Source
 from dcnn.engine.scheduler import OnCluster
-from dcnn.io.describing import Description, describe, with_natural_rank
+from dcnn.io.describing import Description, describe
 from dcnn.io.matching import merge
 from dcnn.io.reading import open_inputs
-from dcnn.run.plan import Plan, observed_shares
+from dcnn.jobs.plan import Plan, observed_shares
 
 _COUNTED_BYTES = 2**28  # the gaps of a larger lazy array are estimated from a few of its chunks
 
@@ -28,17 +27,18 @@ def inspect(inputs: Any, **settings: Any) -> dict[str, Any]:
     notes: list[str] = []
     opened = open_inputs(inputs, options, notes.append)
     description = describe(merge(opened, notes.append), options)
-    plan = Plan.of(description, with_natural_rank(options, description), _capacity(resources))
+    plan = Plan.of(description, options, _capacity(resources))
     try:
         plan.check_memory()
         refusal = None
     except InputError as error:
         refusal = str(error)
-    problem = description.problem
-    users = {dim: [v.name for v in problem.variables if dim in v.dims] for dim in problem.lengths}
+    members = dict(sorted(description.layout.members.items()))
+    dims = dict.fromkeys(dim for member in members.values() for dim in member.dims)
+    users = {dim: [name for name, own in members.items() if dim in own.dims] for dim in dims}
     return {
         "roles": description.roles,
-        "variables": {name: _variable(description, plan, name) for name in problem.names},
+        "variables": {name: _variable(description, plan, name) for name in members},
         "couplings": {dim: names for dim, names in users.items() if len(names) > 1},
         "plan": _figures(plan) | {"refusal": refusal},
         "notes": notes,
@@ -54,22 +54,23 @@ def _capacity(resources: Resources) -> Capacity:
 
 
 def _variable(description: Description, plan: Plan, name: str) -> dict[str, Any]:
-    variable, demand = description.problem[name], plan.demands[name]
+    member = description.layout.members[name]
+    demand = plan.demands[member.variable]
     is_estimate = bool(demand.staged > _COUNTED_BYTES)
     # A chunk that no task could hold is not read here either.
     is_readable = demand.stage_task <= max(plan.capacity.memory, _COUNTED_BYTES)
     return {
-        "dims": list(variable.dims),
-        "shape": list(variable.shape),
-        "missing": _missing(description.sources[name], is_estimate) if is_readable else None,
+        "dims": list(member.dims),
+        "shape": list(description.dataset[name].shape),
+        "missing": _missing(description.values[name], is_estimate) if is_readable else None,
         "missing_is_estimate": is_estimate,
-        "block": list(demand.block),
+        "block": [demand.block[axis] for axis in member.axes],
         "blocks": demand.blocks,
         "staged": bool(demand.staged),
     }
 
 
-def _missing(source: Source, may_estimate: bool) -> float:
+def _missing(source: Any, may_estimate: bool) -> float:
     if isinstance(source, Cells):
         source = source.values
     if may_estimate:

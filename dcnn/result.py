@@ -3,32 +3,34 @@
 import os
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pandas as pd
 import xarray as xr
 
 from dcnn.core.errors import InputError
-from dcnn.io import formats, outputs
+from dcnn.io import formats, outputs, placing
 from dcnn.io.describing import SUFFIXES
 from dcnn.io.reading import Input
-from dcnn.model import Model
+from dcnn.model.fitted import Fitted
 from dcnn.report import text
 from dcnn.report.evidence import Evidence
+from dcnn.report.suspects import suspects_of
 
 if TYPE_CHECKING:
     from dcnn.io.tables.table import Table
 
 Path = str | os.PathLike[str]
+M = TypeVar("M", bound=Fitted)
 
 
 @dataclass(frozen=True, repr=False)
-class Result:
+class Result(Generic[M]):
     """`filled`, `std` and `flags` are lazy Datasets, or DataFrames if the input was one table."""
 
     dataset: xr.Dataset  # lazy, as it is written: `NAME`, `NAME_std` and `NAME_filled`
     summary: dict[str, Any]
-    model: Model
+    model: M
     inputs: tuple[Input, ...]
     names: tuple[str, ...]  # of the variables that were filled
     evidence: Evidence
@@ -67,6 +69,11 @@ class Result:
         return self._beside("_filled")
 
     @property
+    def suspects(self) -> pd.DataFrame:
+        """Observed values that are probably wrong, the most doubtful first. They stay as they are."""
+        return suspects_of(list(self.evidence.records.values()), self.dataset)
+
+    @property
     def per_input(self) -> list[Any]:
         """Each input on its own labels, with `NAME_std` and `NAME_filled`: a Dataset, or for a
         table a DataFrame. Arrays come before tables."""
@@ -89,9 +96,19 @@ class Result:
 
     def report(self, path: Path, overwrite: bool = False, details: bool = False) -> None:
         """Write one HTML page. Only with `details` does it show an individual's label or values."""
-        from dcnn.report.page import write_page  # matplotlib is slow to import
+        from dcnn.report.page import Run, write_page  # matplotlib is slow to import
 
-        write_page(self, os.fspath(path), overwrite, details)
+        placing.check_place(os.fspath(path), outputs.sources(self.inputs), overwrite)
+        write_page(
+            Run(self.dataset, self.summary, self.model, self.evidence), os.fspath(path), details
+        )
+
+    def write_suspects(self, path: Path, overwrite: bool = False) -> None:
+        """As `--suspects` does."""
+        from dcnn.io.tables.writing import write_frame  # pyarrow is slow to import
+
+        placing.check_place(os.fspath(path), outputs.sources(self.inputs), overwrite)
+        write_frame(self.suspects, os.fspath(path))
 
     @property
     def _table(self) -> "Table | None":

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import dcnn
-from dcnn.run.progress import Watcher
+from dcnn.engine.progress import Watcher
 from pipelines.synthetic import coupled
 
 QUICK = {"rank": 2, "until": "convex"}

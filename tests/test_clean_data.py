@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
+from dcnn.lowrank.merging import without_repeats
 
 import dcnn
 from dcnn.core.cells import Cells
 from dcnn.core.fit import Fit
 from dcnn.core.grid import whole
 from dcnn.core.problem import Problem, Variable
+from dcnn.data.survey import draw_levelled
 from dcnn.kernels import predict
-from dcnn.passes.survey import draw_levelled
-from dcnn.solve.merging import without_repeats
 from pipelines.benchmarks.cases import NOISE, synthetic
 
 CASES = {

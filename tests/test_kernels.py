@@ -4,22 +4,22 @@ import fsspec
 import numpy as np
 import pytest
 from dask.sizeof import sizeof
+from dcnn.kernels.kriging import Basis, Field, Spectrum, krige
 
 from dcnn.core.cells import Cells
 from dcnn.core.fit import Fit
 from dcnn.core.grid import whole
 from dcnn.core.problem import Problem, Variable
 from dcnn.core.scaling import Scaling
+from dcnn.data import layout
+from dcnn.data.subsets import Staged
+from dcnn.data.training import TrainingSet
 from dcnn.engine.pieces import PieceStore
 from dcnn.engine.scheduler import InProcess
 from dcnn.kernels import gaps, packed
 from dcnn.kernels.blocks import DenseBlock, SparseBlock, evaluate, listed, other_axes
-from dcnn.kernels.kriging import Basis, Field, Spectrum, krige
-from dcnn.passes import layout
-from dcnn.passes.staged import Staged
-from dcnn.passes.training import TrainingSet
-from dcnn.solve import oracle
-from dcnn.solve.norms import Norm
+from dcnn.lowrank import oracle
+from dcnn.lowrank.norms import Norm
 
 
 @pytest.mark.parametrize("seed", range(18))

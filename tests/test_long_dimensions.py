@@ -8,9 +8,9 @@ import xarray as xr
 from runs import Script, assert_same, interrupt, staging_everything
 
 import dcnn
+from dcnn.data import filling, layout
 from dcnn.io.labelling import lazy_arrays
-from dcnn.passes import filling, layout
-from dcnn.run import excerpts
+from dcnn.jobs import excerpts
 
 ROWS = 24_000
 

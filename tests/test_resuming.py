@@ -20,10 +20,10 @@ from runs import (
 )
 
 import dcnn
+from dcnn.data.training import TrainingSet
 from dcnn.engine import workspace
 from dcnn.io import writing
-from dcnn.passes.training import TrainingSet
-from dcnn.run import session
+from dcnn.jobs import session
 
 
 @pytest.fixture(scope="module")

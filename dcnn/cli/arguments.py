@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from dcnn import __version__
 from dcnn.core.errors import InputError
 from dcnn.core.options import NORMS, ROWS, STAGES, TRANSFORMS
+from dcnn.core.version import __version__
 
 _INPUTS = "netCDF, zarr, CSV, TSV, Parquet or .tns; a folder or a pattern stands for its files"
 
@@ -67,8 +67,8 @@ def _inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=_INPUTS)
     group = parser.add_argument_group("variables")
     for flag, help in [
-        ("--var", "fill only these; default: every numeric measurement"),
-        ("--exclude", "do not use these at all"),
+        ("--var", "fill only these, from all the others; default: every numeric measurement"),
+        ("--exclude", "do not use these at all; shell patterns work"),
         ("--predictor", "learn from these, but never fill them"),
     ]:
         group.add_argument(flag, action="append", metavar="NAME", help=f"{help} (repeatable)")
@@ -105,6 +105,7 @@ def _output(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--model", metavar="PATH", help="save the model, for `dcnn predict`")
     group.add_argument("--report", metavar="PATH.html", help="write a page of evidence")
     group.add_argument("--report-details", action="store_true", help="show individuals in it")
+    group.add_argument("--suspects", metavar="PATH", help="list doubtful readings in a table")
     group.add_argument("--overwrite", action="store_true", help="replace existing outputs")
     group.add_argument("--checkpoint", metavar="DIR", help="default: OUTPUT.dcnn")
     _pairs(group, "--max-gap", "DIM=LENGTH", str, "longer gaps stay missing; in steps, or as 6h")
@@ -128,6 +129,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--norm", choices=NORMS, help="default: auto")
     _pairs(group, "--radius", "[NAME=]NUMBER", float, "solve the convex problem at this radius")
     _pairs(group, "--transform", f"NAME={'|'.join(TRANSFORMS)}", str, "default: by validation")
+    _pairs(group, "--bounds", "NAME=LOW:HIGH", str, "no fill lies outside; an end may be empty")
 
 
 def _cluster(parser: argparse.ArgumentParser) -> None:

@@ -14,9 +14,15 @@ from dcnn.core.options import sort_keywords
 
 
 def complete(json: bool, quiet: bool, **settings: Any) -> None:
-    written = [settings[key] for key in ("output", "model", "report") if settings[key] is not None]
+    written = [
+        settings[key]
+        for key in ("output", "model", "report", "suspects")
+        if settings[key] is not None
+    ]
     if not written:
-        raise InputError("Say where the result goes: -o OUTPUT, or at least --model or --report.")
+        raise InputError(
+            "Say where the result goes: -o OUTPUT, or at least --model, --report or --suspects."
+        )
     with watching(quiet) as watcher:
         summary = dcnn.complete(watcher=watcher, **settings).summary
     _show(summary, json, quiet, lambda report: summaries.completion(report, written))

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 import dcnn
-from dcnn.run.progress import Watcher
+from dcnn.engine.progress import Watcher
 
 _SIZES = {"patient": 60, "gene": 40, "visit": 12, "assay": 15}
 _SHARES_OBSERVED = {"expression": 0.4, "bloodwork": 0.3}

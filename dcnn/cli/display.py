@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from dcnn.run.progress import Status, Watcher
+from dcnn.engine.progress import Status, Watcher
 
 _LOG_EVERY = 10.0  # seconds
 

@@ -16,7 +16,12 @@ def completion(summary: dict[str, Any], written: Sequence[str]) -> str:
 def evaluation(report: dict[str, Any]) -> str:
     methods = ("dcnn", "alone", "linear", "mean")
     rows = [
-        [label, entry["hidden"], *map(entry["rmse"].get, methods), *honesty(entry)]
+        [
+            label,
+            entry["hidden"],
+            *(text.in_one_unit(entry, entry["rmse"].get(m)) for m in methods),
+            *honesty(entry),
+        ]
         for label, entry in with_slices(report["variables"])
     ]
     body = table(["variable", "hidden", *methods, "bias", "in 90% bar"], rows)

@@ -32,7 +32,7 @@ class Cells:
         if isinstance(which, slice):
             return Cells(self.index[:, which], self.values[which], self.shape)
         places = np.flatnonzero(which) if which.dtype == bool else which
-        return Cells(self.index.take(places, axis=1), self.values.take(places), self.shape)
+        return Cells(self.index.take(places, axis=1), self.values.take(places, axis=0), self.shape)
 
     def inside(self, box: Box) -> Array:
         tests = [(row >= side.start) & (row < side.stop) for row, side in zip(self.index, box)]
@@ -47,6 +47,11 @@ class Cells:
     def placed(self, box: Box, shape: tuple[int, ...]) -> "Cells":
         """The inverse of `crop`."""
         return Cells(self.index + _corner(box), self.values, shape)
+
+    def dense(self) -> Array:
+        array = np.full(self.shape, np.nan, self.values.dtype)
+        array[*self.index] = self.values
+        return array
 
     def keys(self) -> Array:
         """One value per cell that sorts in C order, however vast the shape."""

@@ -56,8 +56,3 @@ class Fit:
         columns = np.append(atoms, self.atoms)
         factors = {dim: rows[:, columns] for dim, rows in self.factors.items()}
         return Fit(self.problem, factors, self.weights[:, columns])
-
-    def restrict(self, problem: Problem) -> "Fit":
-        """The point estimate for some of the variables."""
-        rows = [self.problem.names.index(name) for name in problem.names]
-        return Fit(problem, {dim: self.factors[dim] for dim in problem.lengths}, self.weights[rows])

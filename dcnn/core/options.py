@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from math import isfinite
+from math import inf, isfinite, nan
 from numbers import Integral, Real
 from typing import Any
 
@@ -62,6 +62,7 @@ class Options:
     domain: str | None = None
     max_gap: Mapping[str, float | str] = field(default_factory=dict)
     transform: Mapping[str, str] = field(default_factory=dict)
+    bounds: Mapping[str, Any] = field(default_factory=dict)
     norm: str = "auto"
     radius: float | Mapping[str, float] | None = None
     rank: int | None = None
@@ -82,9 +83,10 @@ class Options:
         for name in ("index", "na_values"):
             parts = (part for text in _texts(getattr(self, name)) for part in text.split(","))
             object.__setattr__(self, name, tuple(dict.fromkeys(part.strip() for part in parts)))
-        for name in ("max_gap", "transform"):
+        for name in ("max_gap", "transform", "bounds"):
             if not isinstance(getattr(self, name), Mapping):
                 raise InputError(f"{name} takes a dict by name, not {getattr(self, name)!r}.")
+        object.__setattr__(self, "bounds", {n: _ends(n, own) for n, own in self.bounds.items()})
         for text in self.valid_where:
             Condition.parse(text)
         _one_of("--rows", self.rows, ROWS)
@@ -156,6 +158,22 @@ def sort_keywords(keywords: Mapping[str, Any]) -> tuple[Options, Resources]:
 def _texts(value: Any) -> tuple[str, ...]:
     is_single = isinstance(value, str) or not isinstance(value, Iterable)
     return tuple(map(str, [value] if is_single else value))
+
+
+def _ends(name: str, bounds: Any) -> tuple[float, float]:
+    """Of `LOW:HIGH` or a pair. An end that is empty, or None, is open."""
+    try:
+        pairs = zip(
+            bounds.split(":") if isinstance(bounds, str) else bounds, (-inf, inf), strict=True
+        )
+        low, high = (open_ if end in (None, "") else float(end) for end, open_ in pairs)
+    except (TypeError, ValueError):
+        low = high = nan
+    if not low < high:
+        raise InputError(
+            f"--bounds for {name!r} must be LOW:HIGH, such as 0:100 or 0:, not {bounds!r}."
+        )
+    return low, high
 
 
 def _one_of(flag: str, value: str, choices: Sequence[str]) -> None:

@@ -1,4 +1,8 @@
-"""What is to be filled, with the labels taken off."""
+"""What is to be filled, with the labels taken off.
+
+A *table* is an array with a variable's number of axes, and length 1 along those on which it does
+not depend.
+"""
 
 from math import prod
 
@@ -6,21 +10,57 @@ import numpy as np
 
 from dcnn.core.records import Array, record
 
+FREE = -1  # in place of a transform: validation chooses
+
+
+@record
+class Clock:
+    """An axis whose labels are times."""
+
+    axis: int
+    days: Array  # per row, since the start of 1970
+    year: float  # in days, which depends on the calendar
+
+
+@record
+class Rules:
+    """What the user or the metadata say of a variable's values, as tables."""
+
+    lowest: Array
+    highest: Array
+    transform: Array  # a `Warp`, or `FREE`
+    turn: Array  # a full circle in the data's units, or 0 if the values are no angles
+    is_asked: Array  # False for what only informs the others
+
+    @classmethod
+    def none(cls, order: int) -> "Rules":
+        return cls(*(np.full((1,) * order, own) for own in (-np.inf, np.inf, FREE, 0.0, True)))
+
 
 @record
 class Variable:
-    name: str
+    members: tuple[str, ...]  # the user's arrays; several lie along the last axis
     dims: tuple[str, ...]
     shape: tuple[int, ...]
-    # Per axis, positions in units of the usual step, or None if its labels have no order.
+    # Per axis, positions in units of the usual step, or None if its rows have no order.
     positions: tuple[Array | None, ...]
-    bounds: tuple[float, float] = (-np.inf, np.inf)
-    transform: str | None = None  # None leaves the choice to validation
-    turn: Array | None = None  # table: a full circle in the data's units, or 0 if not an angle
+    rules: Rules
+    has_quantities: bool = False  # the last axis lists different things, as columns do
+    clock: Clock | None = None
+    map_axes: tuple[int, ...] = ()
     domain: Array | None = None  # table: False where a cell does not exist
-    map_axes: tuple[int, ...] = ()  # horizontal axes from which to infer a domain
+    infers_domain: bool = False
     max_gaps: tuple[tuple[int, float], ...] = ()  # (axis, longest gap to fill, in steps)
-    is_predictor: bool = False
+
+    @classmethod
+    def plain(cls, name: str, sizes: dict[str, int]) -> "Variable":
+        """One of which nothing is known but its shape."""
+        order = len(sizes)
+        return cls((name,), tuple(sizes), tuple(sizes.values()), (None,) * order, Rules.none(order))
+
+    @property
+    def name(self) -> str:
+        return self.members[0]
 
     @property
     def order(self) -> int:
@@ -29,6 +69,25 @@ class Variable:
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def ordered_axes(self) -> list[int]:
+        return [k for k, at in enumerate(self.positions) if at is not None and len(at) > 1]
+
+    @property
+    def quantity_axes(self) -> list[int]:
+        return [self.order - 1] * self.has_quantities
+
+    @property
+    def series_axis(self) -> int | None:
+        """Along which the values are series: time, or else the longest ordered axis off the map."""
+        if self.clock:
+            return self.clock.axis
+        others = [axis for axis in self.ordered_axes if axis not in self.map_axes]
+        return max(others, key=self.shape.__getitem__, default=None)
+
+    def table_shape(self, axes: list[int] | tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(n if axis in axes else 1 for axis, n in enumerate(self.shape))
 
 
 @record
@@ -50,7 +109,13 @@ class Problem:
 
     @property
     def positions(self) -> dict[str, Array | None]:
-        return {dim: at for v in self.variables for dim, at in zip(v.dims, v.positions)}
+        """A dimension is ordered if it is so in any variable."""
+        ordered = {v.dims[k]: v.positions[k] for v in self.variables for k in v.ordered_axes}
+        return {dim: ordered.get(dim) for dim in self.lengths}
+
+    @property
+    def sizes(self) -> Array:
+        return np.array([float(variable.size) for variable in self.variables])
 
     def rounds(self) -> list[dict[str, list[int]]]:
         """Dimensions, each with the variables that have it, grouped so that one pass serves

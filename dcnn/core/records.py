@@ -30,7 +30,7 @@ def flatten(value: Any) -> tuple[Any, dict[str, Array]]:
             name = names.setdefault(id(item), f"a{len(names)}")
             arrays[name] = item
             return {"array": name}
-        if type(item).__name__ in _RECORDS:
+        if _RECORDS.get(type(item).__name__) is type(item):
             parts = {field.name: walk(getattr(item, field.name)) for field in fields(item)}
             return {"record": type(item).__name__, "fields": parts}
         if isinstance(item, dict):
@@ -42,15 +42,17 @@ def flatten(value: Any) -> tuple[Any, dict[str, Array]]:
     return walk(value), arrays
 
 
-def unflatten(tree: Any, arrays: Mapping[str, Array]) -> Any:
-    """The inverse of `flatten`. Sequences come back as tuples."""
+def unflatten(tree: Any, arrays: Mapping[str, Array], kinds: Mapping[str, Any] = _RECORDS) -> Any:
+    """The inverse of `flatten`. Sequences come back as tuples. `kinds` make the records."""
     match tree:
         case {"array": name}:
             return arrays[name]
         case {"record": name, "fields": parts}:
-            return _RECORDS[name](**{key: unflatten(part, arrays) for key, part in parts.items()})
+            return kinds[name](
+                **{key: unflatten(part, arrays, kinds) for key, part in parts.items()}
+            )
         case {"items": items}:
-            return {key: unflatten(part, arrays) for key, part in items}
+            return {key: unflatten(part, arrays, kinds) for key, part in items}
         case list():
-            return tuple(unflatten(part, arrays) for part in tree)
+            return tuple(unflatten(part, arrays, kinds) for part in tree)
     return tree

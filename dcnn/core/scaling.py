@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from dcnn.core.cells import Where, look_up
+from dcnn.core.cells import Cells, Where, look_up
 from dcnn.core.records import Array, record
 
 
@@ -47,24 +47,30 @@ class Scaling:
         zero = np.zeros((1,) * order)
         return cls(zero.astype(np.int8), zero, zero, zero + 1, zero + np.inf)
 
+    @property
+    def is_known(self) -> bool:
+        return not np.isnan(self.centre).any()
+
     def at(self, where: Where) -> "Scaling":
         tables = (self.kind, self.knob, self.centre, self.scale, self.ceiling)
         return Scaling(*(look_up(table, where) for table in tables))
 
     def forward(self, values: Array) -> Array:
-        # Centre before rounding to float32, or a large offset would swallow the signal.
+        # Round to float32 last: a large offset would swallow the signal, and a vast unit overflow.
         warped = warp(values, self.kind, self.knob)
-        centred = np.empty(warped.shape, np.float32)
-        np.subtract(warped, self.centre.astype(warped.dtype), out=centred, casting="same_kind")
-        centred *= (1 / self.scale).astype(np.float32)
-        return centred
+        centred = warped - self.centre.astype(warped.dtype)
+        centred /= self.scale.astype(warped.dtype)
+        return centred.astype(np.float32, copy=False)
 
-    def backward(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+    def scaled(self, cells: Cells) -> Cells:
+        return Cells(cells.index, self.at(cells.index).forward(cells.values), cells.shape)
+
+    def backward(self, mean: Array, deviation: Array) -> tuple[Array, Array]:
         """Mean and standard deviation, in the data's units, of a Gaussian in the solvers'.
 
         The variance enters the mean: undoing the warp on the mean alone would be biased low.
         """
-        mean, deviation = mean * self.scale + self.centre, np.sqrt(variance) * self.scale
+        mean, deviation = mean * self.scale + self.centre, deviation * self.scale
         if (is_root := self.kind == Warp.SQRT).any():
             root, spread = np.maximum(mean, 0), deviation**2
             mean = np.where(is_root, root**2 + spread - self.knob, mean)

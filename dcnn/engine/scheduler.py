@@ -1,7 +1,7 @@
 """One way to run a graph, in this process or on a cluster, and to keep results there."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import count
@@ -42,8 +42,16 @@ class Engine(Protocol):
     def compute(self, graph: Graph, keys: Sequence[Any], work: float = ...) -> list[Any]:
         """The values of `keys`. `work` is a rough count of the graph's multiply-adds."""
 
-    def keep(self, graph: Graph, keys: Sequence[Any]) -> list[Any]:
+    def keep(self, graph: Graph, keys: Sequence[Any], work: float = ...) -> list[Any]:
         """Task arguments that stand for the values of `keys`, held as long as they are."""
+
+
+def run_each(
+    engine: Engine, label: str, calls: Iterable[tuple[Any, ...]], graph: Graph | None = None
+) -> list[Any]:
+    """The result of each `(function, *arguments)`, side by side. `graph` has what they refer to."""
+    graph = {} if graph is None else graph
+    return engine.compute(graph, [add_task(graph, label, *call).key for call in calls])
 
 
 @cache
@@ -89,8 +97,8 @@ class InProcess:
             return _shared_out([graph[key] for key in keys], helpers, _pool(self.threads))
         return list(dask.threaded.get(graph, list(keys), pool=_pool(self.threads)))
 
-    def keep(self, graph: Graph, keys: Sequence[Any]) -> list[Any]:
-        return [literal(value) for value in self.compute(graph, keys)]
+    def keep(self, graph: Graph, keys: Sequence[Any], work: float = 1e99) -> list[Any]:
+        return [literal(value) for value in self.compute(graph, keys, work)]
 
 
 class _Fresh(dict):
@@ -110,6 +118,6 @@ class OnCluster:
     def compute(self, graph: Graph, keys: Sequence[Any], work: float = 1e99) -> list[Any]:
         return self.client.gather(self.keep(graph, keys))
 
-    def keep(self, graph: Graph, keys: Sequence[Any]) -> list[Any]:
+    def keep(self, graph: Graph, keys: Sequence[Any], work: float = 1e99) -> list[Any]:
         # Futures of tasks, not scattered data: the scheduler can rebuild them if a worker dies.
         return list(self.client.get(_Fresh(graph), list(keys), sync=False))

@@ -70,7 +70,7 @@ class Supervised(OnCluster):
             self._muster()  # a worker that has only just joined may be the cause
             raise
 
-    def keep(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
+    def keep(self, graph: Graph, keys: Sequence[Hashable], work: float = 1e99) -> list[Any]:
         if time.monotonic() >= self._due or self.client.status != "running":
             self._muster()
         with warnings.catch_warnings():  # the plan allows for it, and users can do nothing about it

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from fsspec import AbstractFileSystem
 
-from dcnn import __version__
 from dcnn.core.errors import InputError
+from dcnn.core.version import __version__
 from dcnn.engine.files import Place
 from dcnn.engine.locks import exclusive
 

@@ -7,15 +7,17 @@ import numpy as np
 import xarray as xr
 
 from dcnn.core.errors import InputError
+from dcnn.core.problem import Variable
 from dcnn.core.records import Array
+from dcnn.data.holdout import like_gaps
 from dcnn.io.reading import open_inputs
-from dcnn.solve.holdout import like_gaps
 
 WAYS = ("gaps", "random", "fibres", "blocks")
 
 
 def hidden_cells(
     array: xr.DataArray,
+    variable: Variable,
     hide: str,
     share: float,
     along: str | None,
@@ -24,7 +26,7 @@ def hidden_cells(
 ) -> Array:
     observed = ~np.isnan(array.values)
     if hide == "gaps":
-        return like_gaps(observed, share, random)
+        return like_gaps(variable, observed, share, random)
     sides = dict.fromkeys(array.dims, 1)
     if hide == "fibres":
         dim = along if along in array.dims else array.dims[-1]

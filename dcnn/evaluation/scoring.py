@@ -12,6 +12,9 @@ from dcnn.core.draws import generator
 from dcnn.core.errors import InputError
 from dcnn.core.options import sort_keywords
 from dcnn.core.records import Array
+from dcnn.engine.progress import Watcher
+from dcnn.ensemble.ensemble import errors_of
+from dcnn.ensemble.stacking import Z90
 from dcnn.evaluation.baselines import mean_fill
 from dcnn.evaluation.hiding import WAYS, hidden_cells, masked_cells
 from dcnn.io.describing import Description, describe
@@ -19,10 +22,8 @@ from dcnn.io.matching import merge
 from dcnn.io.reading import open_inputs
 from dcnn.io.roles import FILL
 from dcnn.kernels.gaps import linear_fill
+from dcnn.report.summary import by_slice
 from dcnn.result import Result
-from dcnn.run.progress import Watcher
-from dcnn.run.summary import by_slice
-from dcnn.solve.blend import Z90
 
 MOST_CELLS = 10**8
 
@@ -50,10 +51,14 @@ def evaluate(
     _check(description, hide, share, [*(block or ()), *([along] if along else [])])
     dataset, truths, hidden = description.dataset.copy(), {}, {}
     for name in (name for name, role in description.roles.items() if role == FILL):
-        array = dataset[name].copy(data=np.asarray(description.sources[name]))
+        array = dataset[name].copy(data=np.asarray(description.values[name]))
         if mask is None:
-            random = generator(options.seed, "evaluate", name)
-            cells = hidden_cells(array, hide, share, along, block or {}, random)
+            member, problem = description.layout.members[name], description.problem
+            random = generator(
+                options.seed, "evaluate", problem.names.index(member.variable), member.place or 0
+            )
+            variable = description.layout.variable(name, problem[member.variable])
+            cells = hidden_cells(array, variable, hide, share, along, block or {}, random)
         else:
             cells = masked_cells(array, mask)
         if cells.any():
@@ -66,8 +71,10 @@ def evaluate(
     variables = {}
     for name in (name for name in hidden if name in together.names):
         alone = together
-        if len(description.problem.variables) > 1:
-            own = {"var": [name], "predictor": (), "radius": _own_radius(options.radius, name)}
+        if len(description.values) > 1:
+            others = [other for other in description.values if other != name]
+            own = {"var": [name], "predictor": (), "exclude": [*options.exclude, *others]}
+            own["radius"] = _own_radius(options.radius, name)
             alone = complete(dataset, watcher=watcher, **settings | own)
         variables[name] = _compare(name, truths[name], hidden[name], together, alone)
     return {"hide": hide if mask is None else "mask", "variables": variables}
@@ -78,10 +85,10 @@ def _check(description: Description, hide: str, share: float, dims: list[str]) -
         raise InputError(f"--hide must be one of {', '.join(WAYS)}, not {hide!r}.")
     if not 0 < share < 1:
         raise InputError(f"--share must lie between 0 and 1, not {share}.")
-    known = description.problem.lengths
+    known = sorted({dim for own in description.layout.members.values() for dim in own.dims})
     if unknown := [dim for dim in dims if dim not in known]:
         raise InputError(f"There is no dimension {unknown[0]!r}. There are: {', '.join(known)}.")
-    is_listed = any(isinstance(source, Cells) for source in description.sources.values())
+    is_listed = any(isinstance(source, Cells) for source in description.values.values())
     if is_listed or sum(v.size for v in description.problem.variables) > MOST_CELLS:
         raise InputError(
             f"evaluate works in memory, on dense arrays of up to {MOST_CELLS:,} cells in all. "
@@ -96,18 +103,18 @@ def _own_radius(radius: Any, name: str) -> Any:
 def _compare(
     name: str, truth: Array, hidden: Array, together: Result, alone: Result
 ) -> dict[str, Any]:
-    filler = together.model.fillers[name]
+    record = together.evidence.records[name]
     ours = xr.Dataset({"mean": together.filled[name], "std": together.std[name]}).compute()
     seen = np.where(hidden, np.nan, truth)
     index = np.array(np.nonzero(hidden & ~np.isnan(ours["mean"].values)))
-    level = mean_fill(seen, filler.share.shape)
+    level = mean_fill(seen, record.scaling.scale.shape)
 
     def errors(filled: Array) -> Array:
-        return filler.errors(filled[*index].astype(np.float64), truth[*index], index)
+        return errors_of(record.variable, filled[*index].astype(np.float64), truth[*index], index)
 
     lines = {
         dim: errors(linear_fill(seen, axis, at, level))
-        for axis, (dim, at) in enumerate(zip(filler.variable.dims, filler.variable.positions))
+        for axis, (dim, at) in enumerate(zip(record.variable.dims, record.variable.positions))
         if at is not None
     }
     best_axis = min(lines, key=lambda dim: np.sum(lines[dim] ** 2), default=None)
@@ -121,12 +128,12 @@ def _compare(
 
     def scores(cells: Array) -> dict[str, Any]:
         return {
-            "hidden": int(cells.sum()),
+            "hidden": len(cells),
             "rmse": {key: float(np.sqrt(np.mean(own[cells] ** 2))) for key, own in methods.items()},
             "bias": float(methods["dcnn"][cells].mean()),
             "coverage_90": float(is_covered[cells].mean()),
         }
 
-    report = scores(np.ones(index.shape[1], bool)) | {"linear_along": best_axis}
-    slices = by_slice(together.dataset, filler, index)
+    report = scores(np.arange(index.shape[1])) | {"linear_along": best_axis}
+    slices = by_slice(together.dataset, record, index)
     return report | ({"slices": {k: scores(cells) for k, cells in slices}} if slices else {})

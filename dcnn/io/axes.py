@@ -1,5 +1,6 @@
 """What coordinates say about a dimension: its order, its spacing, and whether it is horizontal."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from dcnn.core.errors import InputError
+from dcnn.core.problem import Clock
 from dcnn.core.records import Array
 
+_YEAR = 365.2425  # days
+_YEARS = {"noleap": 365.0, "all_leap": 366.0, "360_day": 360.0}
 _HORIZONTAL_NAMES = {"lat", "latitude", "lon", "long", "longitude", "rlat", "rlon", "x", "y"}
 _HORIZONTAL_STANDARDS = (
     "latitude",
@@ -47,28 +51,68 @@ def snapped(index: pd.Index, to: pd.Index) -> pd.Index:
     return pd.Index(np.where(places >= 0, to.to_numpy()[places], index.to_numpy()))
 
 
-def _numbers(dataset: xr.Dataset, dim: str) -> tuple[Array | None, bool]:
+def _numbers(dataset: xr.Dataset, dim: str, start: Any = None) -> tuple[Array | None, bool]:
     """The labels as numbers, if they are any kind of number, and whether those are seconds."""
     if dim not in dataset.indexes:
         return np.arange(dataset.sizes[dim], dtype=float), False
     index = dataset.indexes[dim]
     if is_time(index) or index.dtype.kind == "m":
-        return np.asarray(pd.to_timedelta(index - index[0]).total_seconds(), float), True
+        start = index[0] if start is None else start
+        return np.asarray(pd.to_timedelta(index - start).total_seconds(), float), True
     return (np.asarray(index, float) if index.dtype.kind in "fiu" else None), False
 
 
-def positions(dataset: xr.Dataset, dim: str) -> Array | None:
-    """Rising positions in units of the usual step, or None if the labels are not in order."""
-    numbers, _ = _numbers(dataset, dim)
-    if numbers is None or len(numbers) < 2:
+def sorting(dataset: xr.Dataset, dim: str) -> Array | None:
+    """The order that makes times rise, and numbers rise or fall. None if they do, or cannot."""
+    numbers, is_time = _numbers(dataset, dim)
+    if numbers is None or np.isnan(numbers).any():
         return None
     steps = np.diff(numbers)
-    if not (np.all(steps > 0) or np.all(steps < 0)):
+    return None if np.all(steps > 0) or (np.all(steps < 0) and not is_time) else np.argsort(numbers)
+
+
+def clock(dataset: xr.Dataset, dims: Sequence[str]) -> Clock | None:
+    """Of the longest of these dimensions whose labels are times. Those must be sorted."""
+    timed = [
+        d
+        for d in dims
+        if d in dataset.indexes and is_time(dataset.indexes[d]) and not dataset.indexes[d].hasnans
+    ]
+    if not timed:
         return None
-    steps = steps / np.median(steps)
+    index = dataset.indexes[dim := max(timed, key=dataset.sizes.__getitem__)]
+    if isinstance(index, xr.CFTimeIndex):
+        return Clock(dims.index(dim), index.asi8 / 864e8, _YEARS.get(index.calendar, _YEAR))
+    local = index.tz_localize(None)  # people keep to the clock on the wall, but it may run back
+    local = (
+        local
+        if local.is_monotonic_increasing
+        else index.tz_convert(None) + (local[0] - index.tz_convert(None)[0])
+    )
+    return Clock(
+        dims.index(dim), np.asarray((local - pd.Timestamp(0)) / pd.Timedelta(days=1)), _YEAR
+    )
+
+
+def positions(dataset: xr.Dataset, dim: str, ruler: xr.Dataset | None = None) -> Array | None:
+    """Rising positions in units of the usual step, or None if the labels are not in order.
+
+    With a `ruler` of sorted labels, they are on its scale.
+    """
+    numbers, _ = _numbers(dataset, dim, None if ruler is None else ruler.get_index(dim)[0])
+    marks = numbers if ruler is None else _numbers(ruler, dim)[0]
+    if numbers is None or marks is None or len(marks) < 2:
+        return None
+    step = (
+        np.median(np.diff(marks))
+        * np.sign(np.diff(marks)[0])
+        * np.sign(numbers[-1] - numbers[0] or 1)
+    )
+    if not np.all((steps := np.diff(numbers) / step) > 0):
+        return None
     # Rounded labels are not uneven spacing, and no two rows are too close to tell apart.
     steps = np.where(np.abs(steps - 1) < 0.01, 1, np.maximum(steps, 0.01))
-    return np.append(0.0, np.cumsum(steps))
+    return np.append(0.0, np.cumsum(steps)) + (numbers[0] - marks[0]) / step
 
 
 def gap_in_steps(dataset: xr.Dataset, dim: str, length: Any) -> float:
@@ -77,6 +121,7 @@ def gap_in_steps(dataset: xr.Dataset, dim: str, length: Any) -> float:
         known = ", ".join(map(str, dataset.dims))
         raise InputError(f"--max-gap names {dim!r}, but the dimensions are: {known}.")
     numbers, is_time = _numbers(dataset, dim)
+    numbers = None if numbers is None else np.sort(numbers)
     try:
         steps = float(length)
     except (TypeError, ValueError):

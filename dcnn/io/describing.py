@@ -1,84 +1,101 @@
 """Take the labels off: from a Dataset to a problem and the sources of its values."""
 
-import re
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from dcnn.core.cells import Cells, along
+from dcnn.core.cells import Cells
 from dcnn.core.errors import InputError
-from dcnn.core.options import MOST_ATOMS, Options
-from dcnn.core.problem import Problem, Variable
+from dcnn.core.options import Options
+from dcnn.core.problem import Problem, Rules, Variable
 from dcnn.core.records import Array
-from dcnn.engine.graphs import Source
+from dcnn.data.sources import Given, source_of
 from dcnn.io import axes, screening
+from dcnn.io.arranging import arrange, quantity_dim
 from dcnn.io.groups import COLUMNS, LISTED
+from dcnn.io.layout import Layout, stacked
 from dcnn.io.roles import FILL, PREDICTOR, assign_roles, check_names
+from dcnn.io.rules import rules_of
 
 SUFFIXES = ("_std", "_filled")
-_DIRECTION = re.compile(
-    r"direction|azimuth|bearing|heading|phase|(^|[_ ])(wd|wdir|dir|mwd)\d*($|[_ ])"
-)
-_TURNS = dict.fromkeys(("degree", "degrees", "deg", "°", "degree_true", "degrees_true"), 360.0)
-_TURNS |= dict.fromkeys(("radian", "radians", "rad"), 2 * np.pi)
 
 
 @dataclass(frozen=True)
 class Description:
     dataset: xr.Dataset
     roles: dict[str, str]
+    values: dict[str, Any]  # of the user's arrays that are fitted: arrays, or `Cells`
+    layout: Layout
     problem: Problem
-    sources: dict[str, Source]
+    sources: dict[str, Given]  # by variable
 
 
 def describe(dataset: xr.Dataset, options: Options) -> Description:
     roles = assign_roles(dataset, options)
     names = [name for name, role in roles.items() if role in (FILL, PREDICTOR)]
-    if options.norm not in ("ccp-2", "ccp-3"):  # to these, it matters which variable is first
-        names.sort()  # zarr lists its variables in any order, which must not change the answer
     for name in (name for name in names if roles[name] == FILL):
         refuse_taken_names(name, dataset)
-    dims = dict.fromkeys(str(dim) for name in names for dim in dataset[name].dims)
-    positions = {dim: axes.positions(dataset, dim) for dim in dims}
     max_gaps = {dim: axes.gap_in_steps(dataset, dim, gap) for dim, gap in options.max_gap.items()}
     domain = _domain(dataset, options.domain, names)
     _check_conditions(dataset, options, names)
-    variables, sources = [], {}
-    for name in names:
-        array, own = dataset[name], tuple(map(str, dataset[name].dims))
-        sources[name] = source_of(array, dataset, options)
-        table = _table(_listed_rows(array) if domain is None else domain, array.dims)
-        is_listed = isinstance(sources[name], Cells) or COLUMNS in array.encoding
-        may_infer = table is None and options.domain != "all" and not is_listed
+    values = {name: values_of(dataset[name], dataset, options) for name in names}
+    layout, stacks = arrange(dataset, values, options)
+    labels, variables, sources = sorted_labels(dataset, layout), [], {}
+    for name, members in stacks.items():
+        array = dataset[name].transpose(
+            *np.array(layout.members[name].dims)[np.argsort(layout.members[name].axes)].tolist(),
+            transpose_coords=False,
+        )
+        dims, extra = list(map(str, array.dims)), len(members) > 1
+
+        def joined(tables: list[Array], members: list[str] = members) -> Array:
+            return stacked([layout.arranged(own, table) for own, table in zip(members, tables)])
+
+        rules = [rules_of(dataset[own], options, roles[own] == FILL) for own in members]
+        domains = [
+            _table(_listed_rows(dataset[own]) if domain is None else domain, dataset[own].dims)
+            for own in members
+        ]
+        has_domain = any(table is not None for table in domains)
+        is_listed = any(
+            isinstance(values[own], Cells) or COLUMNS in dataset[own].encoding for own in members
+        )
         variable = Variable(
-            name,
-            own,
-            array.shape,
-            tuple(positions[dim] for dim in own),
-            screening.valid_range(array),
-            options.transform.get(name),
-            None if options.radius is not None else _turn(array, options.transform.get(name)),
-            table,
-            axes.map_axes(array) if may_infer else (),
-            tuple((own.index(dim), steps) for dim, steps in max_gaps.items() if dim in own),
-            roles[name] == PREDICTOR,
+            tuple(members),
+            (*dims, *[f"variables beside {name}"] * extra),
+            (*array.shape, *[len(members)] * extra),
+            (*(axes.positions(labels, dim) for dim in dims), *[None] * extra),
+            Rules(*map(joined, zip(*(vars(own).values() for own in rules)))),
+            has_quantities=extra or quantity_dim(dataset, name, values) is not None,
+            clock=axes.clock(labels, dims),
+            map_axes=(map_axes := axes.map_axes(array)),
+            domain=joined(
+                [np.ones((1,) * len(dims), bool) if own is None else own for own in domains]
+            )
+            if has_domain
+            else None,
+            infers_domain=bool(map_axes)
+            and not (has_domain or is_listed or options.domain == "all"),
+            max_gaps=tuple(
+                (dims.index(dim), steps) for dim, steps in max_gaps.items() if dim in dims
+            ),
         )
         variables.append(variable)
-    return Description(dataset, roles, Problem(tuple(variables)), sources)
+        sources[name] = source_of(stacked([layout.arranged(own, values[own]) for own in members]))
+    return Description(dataset, roles, values, layout, Problem(tuple(variables)), sources)
 
 
-def with_natural_rank(options: Options, description: Description) -> Options:
-    """The series of one table are a matrix, whose rank is at most their number."""
-    variables = description.problem.variables
-    are_series = all(
-        COLUMNS in description.dataset[v.name].encoding and v.size == max(v.shape)
-        for v in variables
+def sorted_labels(dataset: xr.Dataset, layout: Layout) -> xr.Dataset:
+    """The dimensions' labels alone, in the problem's order. One without any counts its rows."""
+    labels = {dim: dataset.get_index(dim).to_flat_index() for dim in dataset.dims}
+    return xr.Dataset(
+        coords={
+            d: own[layout.orders[str(d)]] if d in layout.orders else own
+            for d, own in labels.items()
+        }
     )
-    if are_series and options.rank is None and options.radius is None:
-        return replace(options, rank=min(len(variables), MOST_ATOMS))
-    return options
 
 
 def refuse_taken_names(name: str, dataset: xr.Dataset) -> None:
@@ -89,7 +106,7 @@ def refuse_taken_names(name: str, dataset: xr.Dataset) -> None:
         )
 
 
-def source_of(array: xr.DataArray, dataset: xr.Dataset, options: Options) -> Source:
+def values_of(array: xr.DataArray, dataset: xr.Dataset, options: Options) -> Any:
     """The values as floats, with NaN for every gap."""
     data = array.data
     dtype = np.result_type(data.dtype, np.float32)
@@ -106,7 +123,7 @@ def source_of(array: xr.DataArray, dataset: xr.Dataset, options: Options) -> Sou
     return _screened(array, values, options)
 
 
-def _screened(array: xr.DataArray, values: Source, options: Options) -> Source:
+def _screened(array: xr.DataArray, values: Any, options: Options) -> Any:
     if COLUMNS in array.encoding:  # a table is screened column by column as it is read
         return values
     values = screening.without_invalid(array, values)
@@ -144,30 +161,7 @@ def _domain(dataset: xr.Dataset, name: str | None, used: list[str]) -> xr.DataAr
     return mask == 1
 
 
-def _table(mask: xr.DataArray | None, dims: tuple[Hashable, ...]) -> Array | None:
+def _table(mask: xr.DataArray | None, dims: tuple[Any, ...]) -> Array | None:
     if mask is None or not set(mask.dims) <= set(dims):
         return None
     return np.ascontiguousarray(mask.variable.set_dims(dims).values)
-
-
-def _turn(array: xr.DataArray, transform: str | None) -> Array | None:
-    """A full circle in the variable's units if it is a direction, or in those of its slices."""
-    units = str(array.attrs.get("units", "degrees")).lower()
-    if transform is not None:
-        turn = _TURNS.get(units, 360.0)
-        return np.full((1,) * array.ndim, turn) if transform == "angle" else None
-    names = (array.name, array.attrs.get("standard_name"), array.attrs.get("long_name"))
-    if units in _TURNS and _DIRECTION.search(" ".join(map(str, names)).lower()):
-        return np.full((1,) * array.ndim, _TURNS[units])
-    for axis, dim in enumerate(array.dims):
-        if dim in array.coords and array[dim].dtype.kind in "OUT":
-            stated = array.coords.get(f"{dim}_units", array.coords.get("units"))
-            has_units = stated is not None and stated.dims == (dim,)
-            own = stated.values if stated is not None and has_units else [units] * array.shape[axis]
-            turns = [
-                _TURNS.get(str(unit).lower(), 0.0) * bool(_DIRECTION.search(str(label).lower()))
-                for label, unit in zip(array[dim].values, own)
-            ]
-            if any(turns):
-                return along(np.array(turns), axis, array.ndim)
-    return None

@@ -34,12 +34,12 @@ def _sources(inputs: list[Input]) -> list[str]:
 
 def fingerprint(inputs: list[Input], description: Description, options: Options) -> str:
     """Values in memory are hashed. Lazy ones are known by their files and by a few chunks."""
-    tree, arrays = flatten(description.problem)
+    tree, arrays = flatten((description.problem, description.layout))
     digest = hashlib.sha256(json.dumps([tree, asdict(options)], default=str).encode())
     for path in reachable_files(inputs):
         digest.update(repr(_listing(Place.of(path))).encode())
     contents = list(arrays.values())
-    for source in description.sources.values():
+    for source in description.values.values():
         if isinstance(source, Cells):
             contents += [source.index, source.values]
         elif isinstance(source, np.ndarray):

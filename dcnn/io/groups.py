@@ -7,6 +7,9 @@ import xarray as xr
 
 # Keys in the encoding of a variable that was a table, which no output keeps.
 COLUMNS = "table_columns"  # all of the table's columns, by `folded` name
+ASKED = "table_asked"  # those of its own columns that are to be filled
+COLUMN_DIM = "table_dim"  # along which its columns lie, if it has several
+ROW_NUMBERS = "table_numbers"  # the dimension whose labels only count the rows, if there is one
 LISTED = "table_rows"  # the name of a coordinate that is 1 where the table has a row
 
 

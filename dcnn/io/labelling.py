@@ -2,60 +2,15 @@
 
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.base import tokenize
-from dask.task_spec import Task
 
-from dcnn.core.cells import Cells
-from dcnn.core.records import Array
-from dcnn.engine.graphs import Source
-from dcnn.engine.scheduler import Graph, add_task
+from dcnn.ensemble.filling import Flag
 from dcnn.io.describing import SUFFIXES
 from dcnn.io.groups import LISTED
 from dcnn.io.screening import unpacked_attrs
-from dcnn.kernels.filler import Filler
-from dcnn.passes.filling import Flag, fill_tasks, tiling_for
 
 _LINKS = ("coordinates", "grid_mapping", "bounds", "cell_measures")
-
-
-def lazy_arrays(filler: Filler, source: Source) -> list[Any]:
-    """Values, standard deviations and flags. Their graph holds the input and the model only."""
-    if isinstance(source, Cells):
-        return _listed_arrays(filler, source)
-    graph: Graph = {}
-    grid = tiling_for(filler).grid
-    fills = fill_tasks(graph, filler, source, grid.boxes())
-    tiles = [add_task(graph, "fill", task.func, *task.args) for task in fills]
-    arrays = []
-    for part, dtype in enumerate([source.dtype, source.dtype, np.int8]):
-        name = f"dcnn-filled-{tokenize(tiles[0].key, part)}"
-        own = {
-            (name, *index): Task((name, *index), _part, tile.ref(), part)
-            for index, tile in zip(grid.indices(), tiles)
-        }
-        arrays.append(da.Array(graph | own, name, grid.chunks, meta=np.empty(0, dtype)))
-    return arrays
-
-
-def _part(tile: tuple[Array, ...], part: int) -> Array:
-    return tile[part]
-
-
-def _listed_arrays(filler: Filler, cells: Cells) -> list[Any]:
-    """A list of cells asks only for its own blanks, and comes back as a list."""
-    import sparse
-
-    blank = np.isnan(cells.values)
-    values, std = cells.values.copy(), np.zeros_like(cells.values)
-    values[blank], std[blank] = filler.predict(cells.index[:, blank])
-    listed = [(values, np.nan), (std, np.nan), (blank.astype(np.int8), Flag.LEFT_MISSING.value)]
-    return [
-        sparse.COO(cells.index, data, cells.shape, False, sorted=True, fill_value=fill)
-        for data, fill in listed
-    ]
 
 
 def labelled(original: xr.DataArray, arrays: list[Any]) -> dict[str, xr.Variable]:

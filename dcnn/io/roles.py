@@ -27,7 +27,13 @@ def assign_roles(dataset: xr.Dataset, options: Options) -> dict[str, str]:
         raise InputError(f"The name {odd[0]!r} is not text. Rename it with Dataset.rename.")
     arrays = {str(name): array for name, array in dataset.data_vars.items()}
     judges = {condition.name for condition in options.conditions}
-    asked = {*options.var, *options.predictor, *options.exclude, *options.transform}
+    asked = {
+        *options.var,
+        *options.predictor,
+        *options.exclude,
+        *options.transform,
+        *options.bounds,
+    }
     columns = set[str]().union(*(among_columns(asked | judges, a) for a in arrays.values()))
     check_names(asked - columns, list(arrays))
     check_names(judges - columns, list(map(str, dataset.variables)))

@@ -16,8 +16,8 @@ from dcnn.core.errors import InputError, RunError
 from dcnn.core.grid import Box
 from dcnn.core.records import Array
 from dcnn.engine.files import Place
+from dcnn.ensemble.filling import Flag, Tile
 from dcnn.io import publishing
-from dcnn.passes.filling import Flag, Tile
 
 FORMAT = 1
 _MEANINGS = " ".join(flag.name.lower() for flag in Flag)

@@ -5,9 +5,9 @@ each row of that axis and each column, the sum over the row's cells of a value t
 of the other axes' entries. It takes the tables of `other_axes` only.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import NamedTuple
 
@@ -19,12 +19,38 @@ from dcnn.core.records import Array
 from dcnn.kernels import compiled
 
 Tables = Sequence[Array]
+# From cells' values, their means and their residuals in standard deviations: working values and
+# weights, or None if the values can stand as they are.
+Working = Callable[[Array, Array, Array], tuple[Array, Array] | None]
+_UNWEIGHTED = np.zeros(0, np.float32)
+
+
+class Residuals(NamedTuple):
+    """What some atoms leave of a block: times a factor per row of each axis, and then capped."""
+
+    atoms: Tables
+    scales: Tables | None = None  # of one column
+    cap: float = np.inf
+
+    def within(self, box: Box) -> "Residuals":
+        return Residuals(
+            rows_in(self.atoms, box), self.scales and rows_in(self.scales, box), self.cap
+        )
+
+    def of(self, values: Array, evaluate: Callable[[Tables], Array]) -> tuple[Array, Array]:
+        """The atoms' sum at some cells, and the residuals there."""
+        fitted = evaluate(self.atoms)
+        left = values - fitted
+        if self.scales:
+            left *= evaluate(self.scales)
+        return fitted, left if self.cap == np.inf else np.clip(left, -self.cap, self.cap, out=left)
 
 
 @dataclass(frozen=True)
 class DenseBlock:
     values: Array  # float32, 0 in the gaps
-    mask: Array  # float32, 1 where observed
+    mask: Array  # float32, 0 in the gaps: each cell's weight
+    is_weighted: bool = False  # if not, every weight is 1
 
     @classmethod
     def of(cls, raw: Array, centre: float = 0.0, scale: float = 1.0) -> "DenseBlock":
@@ -40,14 +66,23 @@ class DenseBlock:
 
     def moments(self, others: Tables, ends: tuple[int, int], axis: int) -> Array:
         """The mask, the values and their squares, each with its own range of the columns."""
-        powers = (self.mask, self.values, self.values**2)
+        weighted = self.values * self.mask if self.is_weighted else self.values
+        powers = (self.mask, weighted, weighted * self.values)
         parts = zip(powers, zip(*(np.hsplit(table, ends) for table in others), strict=True))
         return np.hstack([_contract(values, tables, axis) for values, tables in parts])
 
-    def minus(self, atoms: Tables, cap: float = np.inf) -> "DenseResiduals":
-        fitted = _evaluate_box(atoms)
-        fitted *= self.mask
-        return DenseResiduals(_capped(np.subtract(self.values, fitted, out=fitted), cap))
+    def minus(self, residuals: Residuals) -> "DenseResiduals":
+        return DenseResiduals(self._residuals(residuals)[1])
+
+    def reweighted(self, residuals: Residuals, working: Working) -> "DenseBlock":
+        if (found := working(self.values, *self._residuals(residuals))) is None:
+            return self
+        return DenseBlock(found[0] * self.mask, found[1] * self.mask, is_weighted=True)
+
+    def _residuals(self, residuals: Residuals) -> tuple[Array, Array]:
+        fitted, left = residuals.of(self.values, _evaluate_box)
+        left *= self.mask
+        return fitted, left
 
 
 @dataclass(frozen=True)
@@ -101,36 +136,62 @@ class SparseBlock:
         return self._runs[axis]
 
     def moments(self, others: Tables, ends: tuple[int, int], axis: int) -> Array:
-        powers = _powers(*ends, others[0].shape[1])
-        return compiled.contract_runs(*self.runs(axis), _singles(others), powers)
+        return _contract_runs(self.runs(axis), _UNWEIGHTED, others, ends)
 
-    def minus(self, atoms: Tables, cap: float = np.inf) -> "SparseResiduals":
-        return SparseResiduals(self, _singles(atoms), cap)
+    def minus(self, residuals: Residuals) -> "Derived":
+        return Derived(self, partial(_left_over, self, residuals))
+
+    def reweighted(self, residuals: Residuals, working: Working) -> "SparseBlock | Derived":
+        if working(self.runs(0).values, *self.residuals(residuals, 0)) is None:
+            return self
+        return Derived(self, partial(_reworked, self, residuals, working))
+
+    def residuals(self, residuals: Residuals, axis: int) -> tuple[Array, Array]:
+        starts, index, values = self.runs(axis)
+
+        def evaluate(tables: Tables) -> Array:
+            own = _singles(tables)
+            return compiled.evaluate_runs(starts, index, own[axis], tuple(other_axes(own, axis)))
+
+        return residuals.of(values, evaluate)
 
 
 @dataclass(frozen=True)
-class SparseResiduals:
+class Derived:
+    """A sparse block's cells with other values and weights, made for each axis when asked for."""
+
     block: SparseBlock
-    atoms: Tables
-    cap: float
-    _values: dict[int, Array] = field(default_factory=dict)  # in the order of each axis's runs
+    derive: Callable[[int], tuple[Array, Array]]
+    _derived: dict[int, tuple[Array, Array]] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:
-        return len(self.atoms) * self.block.cells.values.nbytes
+        return 2 * len(self.block.cells.shape) * self.block.cells.values.nbytes
+
+    def moments(self, others: Tables, ends: tuple[int, int], axis: int) -> Array:
+        if axis not in self._derived:
+            self._derived[axis] = self.derive(axis)
+        values, weights = self._derived[axis]
+        return _contract_runs(self.block.runs(axis)._replace(values=values), weights, others, ends)
 
     def contract(self, others: Tables, axis: int) -> Array:
-        starts, index, values = self.block.runs(axis)
-        if axis not in self._values:
-            own, rest = self.atoms[axis], tuple(other_axes(self.atoms, axis))
-            fitted = compiled.evaluate_runs(starts, index, own, rest)
-            self._values[axis] = _capped(values - fitted, self.cap)
-        powers = _powers(0, others[0].shape[1], others[0].shape[1])
-        return compiled.contract_runs(starts, index, self._values[axis], _singles(others), powers)
+        return self.moments(others, (0, others[0].shape[1]), axis)
 
 
-def _capped(residuals: Array, cap: float) -> Array:
-    return residuals if cap == np.inf else np.clip(residuals, -cap, cap, out=residuals)
+def _left_over(block: SparseBlock, residuals: Residuals, axis: int) -> tuple[Array, Array]:
+    return block.residuals(residuals, axis)[1], _UNWEIGHTED
+
+
+def _reworked(
+    block: SparseBlock, residuals: Residuals, working: Working, axis: int
+) -> tuple[Array, Array]:
+    values = block.runs(axis).values
+    return working(values, *block.residuals(residuals, axis)) or (values, _UNWEIGHTED)
+
+
+def _contract_runs(runs: Runs, weights: Array, others: Tables, ends: tuple[int, int]) -> Array:
+    powers = _powers(*ends, others[0].shape[1])
+    return compiled.contract_runs(*runs, weights, _singles(others), powers)
 
 
 def _index_type(shape: Sequence[int]) -> np.dtype:
@@ -177,7 +238,6 @@ def listed(block: Array, flat: Array) -> Cells:
 
 
 Block = DenseBlock | SparseBlock
-Residuals = DenseResiduals | SparseResiduals
 
 
 def evaluate(tables: Tables, where: Where) -> Array:
@@ -222,5 +282,5 @@ def _contract(values: Array, others: Tables, axis: int) -> Array:
 def _evaluate_box(tables: Tables) -> Array:
     shape, width = tuple(len(table) for table in tables), tables[0].shape[1]
     split = _squarest_split(shape)
-    matrix = _khatri_rao(tables[:split], width) @ _khatri_rao(tables[split:], width).T
-    return matrix.reshape(shape)
+    left, right = _khatri_rao(tables[:split], width), _khatri_rao(tables[split:], width).T
+    return (left @ right if width > 1 else left * right).reshape(shape)

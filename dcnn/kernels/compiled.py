@@ -1,4 +1,4 @@
-"""Every compiled loop. They share one file because numba's cache misses edits in other files.
+"""Compiled loops. Those that call each other share a file: numba's cache misses edits in others.
 
 The loops are serial and release the GIL: Dask supplies the parallelism.
 """
@@ -89,10 +89,16 @@ def _product(strips: Array, rows: int, index: Array, count: int, cell: int) -> A
 
 @kernel
 def contract_runs(
-    starts: Array, index: Array, values: Array, tables: tuple[Array, ...], powers: Array
+    starts: Array,
+    index: Array,
+    values: Array,
+    weights: Array,
+    tables: tuple[Array, ...],
+    powers: Array,
 ) -> Array:
     """For each run of cells and each column, the sum of the product of the cells' rows of
     `tables`, times a power of their values: `powers[p]` is 1 in the columns of power p.
+    Cells count by their `weights`, unless those are empty.
 
     It takes a strip of columns at a time, which fits the processor's first cache. `tables` is a
     tuple so that each order gets its own unrolled loop.
@@ -107,12 +113,14 @@ def contract_runs(
             _cut_strip(tables[k], column, strips, k * rows)
         plain, linear = load_some(powers, column, left), load_some(powers, width + column, left)
         square = load_some(powers, 2 * width + column, left)
-        is_weighted = total(linear + square) > 0
+        has_powers = total(linear + square) > 0
         for run in range(len(out)):
             sums = other_sums = splat(np.float32(0))  # two, as each addition waits for the last
             for cell in range(starts[run], starts[run + 1]):
                 product = _product(strips, rows, index, len(tables), cell)
-                if is_weighted:
+                if len(weights):
+                    product = product * splat(weights[np.uint64(cell)])
+                if has_powers:
                     value = splat(values[np.uint64(cell)])
                     product = product * (plain + value * (linear + value * square))
                 sums, other_sums = other_sums, sums + product
@@ -162,14 +170,6 @@ def split_gaps(raw: Array, centre: float, factor: float) -> tuple[Array, Array]:
         values[cell] = (raw[cell] - centre) * factor if is_known else 0
         mask[cell] = is_known
     return values, mask
-
-
-@kernel
-def keep_given(is_wanted: Array, given: Array, filled: Array, std: Array) -> None:
-    """Undo the fill where none is wanted. `np.where` would stumble on scattered gaps."""
-    for cell in range(len(given)):
-        old, new, deviation = given[cell], filled[cell], std[cell]
-        filled[cell], std[cell] = (new, deviation) if is_wanted[cell] else (old, 0)
 
 
 @kernel
@@ -337,6 +337,24 @@ def reach_back(observed: Array, far: int) -> Array:
 
 
 @kernel
+def depths(observed: Array, before: int, after: int, far: int) -> Array:
+    """Steps along the middle of three axes to the nearest observed cell, given those at the places
+    just before and after; at most `far`."""
+    out, length = np.empty(observed.shape, np.int32), observed.shape[1]
+    steps = np.empty(observed.shape[2], np.int32)
+    for a in range(observed.shape[0]):
+        steps[:] = before
+        for i in range(length):
+            for b in range(len(steps)):
+                out[a, i, b] = steps[b] = min(steps[b] + 1, far) * (not observed[a, i, b])
+        steps[:] = after
+        for i in range(length - 1, -1, -1):
+            for b in range(len(steps)):
+                out[a, i, b] = steps[b] = min(steps[b] + 1, out[a, i, b])
+    return out
+
+
+@kernel
 def join_dots(lines: Array, positions: Array) -> None:
     """Fill gaps along the middle of three axes with straight lines, level past the ends."""
     for a in range(lines.shape[0]):
@@ -351,3 +369,58 @@ def join_dots(lines: Array, positions: Array) -> None:
                     last = i
             for gap in range(last + 1, len(line)):
                 line[gap] = line[last]
+
+
+@kernel
+def stand_out(
+    values: Array, cells: Array, strides: Array, lengths: Array, least: Array, reach: int
+) -> tuple[Array, Array]:
+    """For some cells of flat `values`, the median of up to three observed neighbours on each side
+    along some axes, and their second or third widest spread around it. Absent neighbours count as
+    0 ± 1. A cell within its `least` of the next on both sides is spared the work."""
+    medians, spreads = values[cells], np.zeros(len(cells), np.float32)
+    found = np.empty(6 * len(strides) + 3, np.float32)
+    for n, cell in enumerate(cells):
+        count, sides = 0, 0
+        for axis in range(len(strides)):
+            row = cell // strides[axis] % lengths[axis]
+            for sign in (-1, 1):
+                first = count
+                for step in range(1, min(reach, row if sign < 0 else lengths[axis] - 1 - row) + 1):
+                    other = values[cell + sign * step * strides[axis]]
+                    if other == other:
+                        found[count], count = other, count + 1
+                        if count == first + 3:
+                            break
+                sides += count > first and abs(found[first] - medians[n]) <= least[n]
+            if sides >= 2:
+                break
+        else:
+            for pad in range(3 if count < 3 else 0):
+                found[count], count = pad - 1, count + 1
+            medians[n] = np.median(found[:count])
+            spreads[n] = np.sort(np.abs(found[:count] - medians[n]))[-2 - (count > 8)]
+    return medians, spreads
+
+
+@kernel
+def keep_rising(given: Array, filled: Array, rises: int) -> None:
+    """Along the middle of three axes, where `given` rises so often and never falls, hold each fill
+    between the value before it and the next given one."""
+    for a in range(given.shape[0]):
+        for b in range(given.shape[2]):
+            line, own, last, count = given[a, :, b], filled[a, :, b], -np.inf, -1
+            for value in line:
+                if value < last:
+                    count = -1
+                    break
+                if value > last:
+                    last, count = value, count + 1
+            if count >= rises:
+                ceiling, floor = np.inf, -np.inf
+                for i in range(len(line) - 1, -1, -1):
+                    ceiling = line[i] if line[i] == line[i] else ceiling
+                    own[i] = ceiling if own[i] > ceiling else own[i]
+                for i in range(len(line)):
+                    own[i] = floor if own[i] < floor else own[i]
+                    floor = own[i] if own[i] == own[i] else floor

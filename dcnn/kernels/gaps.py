@@ -19,12 +19,12 @@ def reach(observed: Array, axis: int) -> tuple[Array, Array]:
     return back.reshape(observed.shape), forward.reshape(observed.shape)
 
 
-def depth(observed: Array, axis: int, is_ordered: bool) -> Array:
-    """Steps along `axis` to the nearest observed cell. Without order, all are equally near."""
-    if is_ordered:
-        return np.minimum(*reach(observed, axis))
-    steps = np.where(observed.any(axis, keepdims=True), 1, FAR).astype(np.int32)
-    return np.broadcast_to(steps, observed.shape)
+def depth(observed: Array, axis: int, goes_on: tuple[bool, bool]) -> Array:
+    """Steps along `axis` to the nearest observed cell, taking one to lie just beyond those ends
+    at which the data go on."""
+    lines = observed.reshape(prod(observed.shape[:axis]), observed.shape[axis], -1)
+    ends = (0 if own else FAR for own in goes_on)
+    return compiled.depths(np.ascontiguousarray(lines), *ends, FAR).reshape(observed.shape)
 
 
 def span(observed: Array, axis: int, positions: Array) -> Array:

@@ -1,111 +1,82 @@
 """Fill new data from a model."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from dcnn.core.cells import Cells, Where, along, look_up
+from dcnn.core.cells import Cells
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
-from dcnn.core.records import Array
-from dcnn.engine.graphs import Source
-from dcnn.io import axes
-from dcnn.io.describing import SUFFIXES, refuse_taken_names, source_of
-from dcnn.io.labelling import lazy_arrays, with_fills
-from dcnn.kernels.blocks import listed
-from dcnn.kernels.filler import Filler
-from dcnn.model.conforming import Places, conform
-from dcnn.model.fitted import Model
-from dcnn.model.folding import Folding
+from dcnn.data.sources import Given, source_of
+from dcnn.io.describing import refuse_taken_names, values_of
+from dcnn.io.labelling import with_fills
+from dcnn.io.layout import Layout, stacked
+from dcnn.io.restoring import Restorer, listed_arrays
+from dcnn.model.conforming import conform
+from dcnn.model.fitted import Fitted
+from dcnn.model.folding import folded_in
 
 MOST_CELLS = 10**8
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _LowRank(Filler):
-    """Weighs its fits as for a cell without neighbours, however deep in a gap the cell lies."""
-
-    joint: Filler  # for the new rows of which this variable has seen nothing
-    is_unseen: Array  # table
-
-    def predict(self, where: Where, *_: Any, **__: Any) -> tuple[Array, Array]:
-        own, is_unseen = super().predict(where), look_up(self.is_unseen, where)
-        if not is_unseen.any():
-            return own
-        mean, deviation = self.joint.predict(where)
-        return np.where(is_unseen, mean, own[0]), np.where(is_unseen, deviation, own[1])
-
-
-def _low_rank(model: Model, name: str, cells: Cells, places: Places) -> _LowRank:
-    """Validation on scattered gaps may prefer a variable's own fit, but that knows nothing of a
-    row which only other variables cover. The joint fit fills those."""
-    filler, is_unseen = model.fillers[name], np.zeros((1,) * len(cells.shape), bool)
-    if filler.variable.turn is None:  # an angle needs two fits
-        for axis, dim in enumerate(filler.variable.dims):
-            is_empty = np.bincount(cells.index[axis], minlength=cells.shape[axis]) == 0
-            if (is_own := is_empty & (places[dim] < 0)).any():
-                is_unseen = along(is_own, axis, len(cells.shape))
-    first = filler.experts[0]
-    joint = replace(first, scaling=model.scalings[name], fits=dict.fromkeys(first.fits, model.main))
-    parts = {field.name: getattr(filler, field.name) for field in fields(filler)}
-    return _LowRank(**parts, joint=replace(filler, experts=(joint,)), is_unseen=is_unseen)
-
-
 def apply(
-    model: Model, data: xr.Dataset, options: Options, new_dim: str | None
-) -> tuple[xr.Dataset, Model, dict[str, dict[str, int]]]:
+    model: Fitted, data: xr.Dataset, options: Options, new_dim: str | None
+) -> tuple[xr.Dataset, Any, dict[str, dict[str, int]]]:
     """The filled data, the model on its labels, and the counts of each filled variable."""
     if model.main.posterior is None:
         raise InputError(
             "Fold-in needs the Bayesian refit. Fit without --until convex or --radius."
         )
-    dataset, places = conform(model, data, new_dim)
-    sources = _sources(model, dataset, options)
-    used = {dim for name in sources for dim in model.fillers[name].variable.dims}
-    cells = {name: _observed(name, source) for name, source in sources.items()}
-    folded = Folding(model, places, {d: axes.positions(dataset, d) for d in used}, cells).folded()
-    own_labels = {dim: dataset[dim].variable for dim in used if dim in dataset.indexes}
-    labels = model.labels.drop_vars(used, errors="ignore").assign_coords(own_labels)
-    arrays, counts = {}, {}
-    for name, source in sources.items():
-        filler = folded.fillers[name]
-        if not filler.variable.is_predictor:
-            arrays[name] = lazy_arrays(_low_rank(folded, name, cells[name], places), source)
-            counts[name] = _counts(source, filler.variable.domain)
-    ordered = {name: dataset[name].transpose(*model.fillers[name].variable.dims) for name in arrays}
-    filled = with_fills(dataset.assign(ordered), arrays)
-    for name in arrays:
-        for key in (name, *(name + suffix for suffix in SUFFIXES)):
-            filled[key] = filled[key].variable.transpose(*dataset[name].dims)
-    return filled, replace(folded, labels=labels), counts
+    dataset, layout, move = conform(model, data, new_dim)
+    values = {name: _values(dataset, name, options) for name in layout.members if name in dataset}
+    sources = _sources(model, layout, values)
+    ensembles, counts = folded_in(model, move, sources, options)
+    arrays, own_counts = {}, {}
+    for variable, source in sources.items():
+        ensemble, is_asked = ensembles[variable], model.ensembles[variable].variable.rules.is_asked
+        names = [
+            n for n in ensemble.variable.members if n in values and layout.table(n, is_asked).any()
+        ]
+        if source.is_listed:
+            arrays |= {name: listed_arrays(layout, name, ensemble, values[name]) for name in names}
+        else:
+            arrays |= Restorer(
+                layout, ensemble, source, {n: values[n].dtype for n in names}
+            ).lazy_arrays()
+        for name in names:
+            observed, existing = (int(layout.table(name, own).sum()) for own in counts[variable])
+            own_counts[name] = {"observed": observed, "filled": existing - observed}
+    used = {dim for name in values for dim in layout.members[name].dims}
+    labels = {dim: dataset[dim].variable for dim in used if dim in dataset.indexes}
+    labels = model.labels.drop_vars(used, errors="ignore").assign_coords(labels)
+    folded = replace(model, labels=labels, layout=layout, ensembles=ensembles)
+    return with_fills(dataset, arrays), folded, dict(sorted(own_counts.items()))
 
 
-def _sources(model: Model, dataset: xr.Dataset, options: Options) -> dict[str, Source]:
+def _values(dataset: xr.Dataset, name: str, options: Options) -> Any:
+    refuse_taken_names(name, dataset)
+    if getattr(dataset[name].data, "nnz", dataset[name].size) > MOST_CELLS:
+        raise InputError(
+            f"Fold-in works in memory, on up to {MOST_CELLS:,} cells a variable, and {name!r} "
+            "has more. Give it a part of the new rows at a time."
+        )
+    values = values_of(dataset[name], dataset, options)
+    return values if isinstance(values, Cells) else np.asarray(values)
+
+
+def _sources(model: Fitted, layout: Layout, values: dict[str, Any]) -> dict[str, Given]:
+    """Of the variables that the data have. A stacked member that they lack is all gaps."""
     sources = {}
-    for name in (name for name in model.fillers if name in dataset):
-        refuse_taken_names(name, dataset)
-        array = dataset[name].transpose(*model.fillers[name].variable.dims)
-        if getattr(array.data, "nnz", array.size) > MOST_CELLS:
-            raise InputError(
-                f"Fold-in works in memory, on up to {MOST_CELLS:,} cells a variable, and {name!r} "
-                "has more. Give it a part of the new rows at a time."
+    for name, ensemble in model.ensembles.items():
+        names = ensemble.variable.members
+        if parts := {n: layout.arranged(n, values[n]) for n in names if n in values}:
+            if names[1:]:
+                parts = {
+                    n: own.dense() if isinstance(own, Cells) else own for n, own in parts.items()
+                }
+            sources[name] = source_of(
+                stacked([parts.get(n, np.array(np.nan, np.float32)) for n in names])
             )
-        source = source_of(array, dataset, options)
-        sources[name] = source if isinstance(source, Cells) else np.asarray(source)
     return sources
-
-
-def _observed(name: str, source: Source) -> Cells:
-    if not isinstance(source, Cells):
-        source = listed(source, np.flatnonzero(~np.isnan(source)))
-    if np.isinf(source.values).any():
-        raise InputError(f"{name!r} has infinite values. Replace them with NaN to fill them.")
-    return source.select(~np.isnan(source.values)).sorted()
-
-
-def _counts(source: Source, domain: Array | None) -> dict[str, int]:
-    is_gap = np.isnan(source.values if isinstance(source, Cells) else source)
-    is_asked = is_gap if domain is None or isinstance(source, Cells) else is_gap & domain
-    return {"observed": int((~is_gap).sum()), "filled": int(is_asked.sum())}

@@ -1,121 +1,120 @@
 """Fold-in: a model on new rows, which are learnt from their data while all else is held fixed."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dcnn.core.cells import Cells, along
-from dcnn.core.fit import Fit
+from dcnn.core.moving import Move
+from dcnn.core.options import Options
 from dcnn.core.problem import Problem, Variable
 from dcnn.core.records import Array
 from dcnn.core.scaling import Scaling, warp
+from dcnn.data.preparing import Prepared, surveyed
+from dcnn.data.slices import Slices
+from dcnn.data.sources import Given, Listed
+from dcnn.data.training import TrainingSet
+from dcnn.data.units import tamed
+from dcnn.engine.driver import Driver
+from dcnn.engine.job import Job
+from dcnn.engine.progress import Watcher
 from dcnn.engine.scheduler import InProcess
-from dcnn.kernels.filler import Filler
-from dcnn.kernels.moving import Move
-from dcnn.model.conforming import Places
-from dcnn.model.fitted import Model
-from dcnn.model.storing import low_rank
-from dcnn.passes.staged import Staged
-from dcnn.passes.training import TrainingSet
-from dcnn.solve.bayes import posterior_of, update_rows
-from dcnn.solve.units import Slices
+from dcnn.ensemble.ensemble import Ensemble
+from dcnn.ensemble.limits import Limits
+from dcnn.ensemble.study import BRANCHES, of_branch
+from dcnn.lowrank.fitting import Fitter
+from dcnn.model.fitted import Fitted
+from dcnn.predictors.protocol import Lesson, Predictor, Trial
 
 _FEWEST_CELLS = 5  # from which a new slice takes its own scale
 
 
-@dataclass(frozen=True)
-class Folding:
-    model: Model
-    places: Places
-    positions: dict[str, Array | None]  # of the data's rows, where it has the dimension
-    cells: dict[str, Cells]  # observed, with their axes in the model's order
-
-    def folded(self) -> Model:
-        """The model on the data's rows, as yet with the old labels."""
-        model = self.model
-        fits = {key: fit for _, expert in self._experts() for key, fit in expert.fits.items()}
-        done = {key: self._fit(fit, self._scalings_of(key, fit)) for key, fit in fits.items()}
-        main = next((done[k] for k, fit in fits.items() if fit.weights is model.main.weights), None)
-        return replace(
-            model,
-            fillers={name: self._filler(own, done) for name, own in model.fillers.items()},
-            main=main or self._fit(model.main, model.scalings),
-            scalings={name: self._scaling(name, own) for name, own in model.scalings.items()},
-        )
-
-    @property
-    def _move(self) -> Move:
-        return Move(self.places, self.positions)
-
-    def _experts(self) -> list[tuple[str, Any]]:
-        return [(name, e) for name, filler in self.model.fillers.items() for e in filler.experts]
-
-    def _scalings_of(self, key: str, fit: Fit) -> dict[str, Scaling]:
-        """Those that a fit was made under, as far as the model kept them."""
-        if fit.weights is self.model.main.weights:
-            return self.model.scalings
-        view = key.partition("/")[0]
-        return {
-            name: expert.scaling
-            for name, expert in self._experts()
-            if any(own.partition("/")[0] == view for own in expert.fits)
-        }
-
-    def _filler(self, filler: Filler, fits: dict[str, Fit]) -> Filler:
-        filler, name = low_rank(filler).with_fits(fits), filler.variable.name
-        experts = tuple(replace(e, scaling=self._scaling(name, e.scaling)) for e in filler.experts)
-        moved = self._move.tables(filler, filler.variable)
-        variable = self._unlimited(self._move.variable(filler.variable))
-        return replace(moved, variable=variable, experts=experts)
-
-    def _unlimited(self, variable: Variable) -> Variable:
-        """Without what limited the fills of the old data alone."""
-        is_table = any(group.name == variable.name for group in self.model.groups)
-        return replace(variable, domain=None if is_table else variable.domain, max_gaps=())
-
-    def _scaling(self, name: str, scaling: Scaling) -> Scaling:
-        """Where each row has units of its own, a new row's come from its data."""
-        variable, shape = self.model.fillers[name].variable, scaling.scale.shape
-        moved, is_new = self._move.tables(scaling, variable), np.zeros(1, bool)
-        for axis, dim in enumerate(variable.dims):
-            if shape[axis] > 1:
-                is_new = is_new | along(self.places[dim] < 0, axis, variable.order)
-        if not is_new.any() or name not in self.cells:
-            return moved
-        slices = Slices(self.cells[name], moved.scale.shape)
-        warped = warp(slices.cells.values, slices.spread(moved.kind), slices.spread(moved.knob))
-        centre, scale, _ = slices.standardise(warped)
-        is_own = is_new & (slices.counts >= _FEWEST_CELLS) & (scale > 0)
-        return replace(
-            moved,
-            centre=np.where(is_own, centre, moved.centre),
-            scale=np.where(is_own, scale, moved.scale),
-            ceiling=np.where(is_own, 1 - slices.least(-warped), moved.ceiling),
-        )
-
-    def _fit(self, fit: Fit, scalings: dict[str, Scaling]) -> Fit:
-        fit = self._move.fit(fit)
-        fit = replace(fit, problem=Problem(tuple(map(self._unlimited, fit.problem.variables))))
-        data = TrainingSet.load(
-            InProcess(), [self._view(v, scalings) for v in fit.problem.variables]
-        )
-        for round_ in fit.problem.rounds():
-            for dim, users in round_.items():
-                if (is_new := self.places[dim] < 0).any():
-                    solved = update_rows(fit, dim, data.moments({dim: users}, fit))
-                    fit.factors[dim][is_new] = solved.factors[dim][is_new]
-                    seconds = posterior_of(solved).seconds[dim]
-                    posterior_of(fit).seconds[dim][is_new] = seconds[is_new]
-        return fit
-
-    def _view(self, variable: Variable, scalings: dict[str, Scaling]) -> tuple[Any, ...]:
-        name = variable.name
-        if name in self.cells and name in scalings:
-            return (
-                Staged.listing(variable, self.cells[name]),
-                self._scaling(name, scalings[name]),
+def folded_in(
+    model: Fitted, move: Move, sources: dict[str, Given], options: Options
+) -> tuple[dict[str, Ensemble], dict[str, tuple[Array, Array]]]:
+    """The ensembles on the data's rows, and tables of the observed and the existing cells."""
+    ensembles = [_unlimited(model, own.moved(move)) for own in model.ensembles.values()]
+    problem = Problem(tuple(own.variable for own in ensembles))
+    job = Job(problem, options, InProcess(), Driver(Watcher()))
+    items = [
+        surveyed(job, v, sources.get(v.name) or _nothing(v), v.name) for v in problem.variables
+    ]
+    is_new = {dim: np.asarray(move.old_rows(dim, n)) < 0 for dim, n in problem.lengths.items()}
+    ensembles = [_adapted(own, item, is_new) for own, item in zip(ensembles, items)]
+    for branch in (b for b in BRANCHES if any(b in own.branches for own in ensembles)):
+        scalings = [
+            of_branch({b: own.scaling for b, own in e.branches.items()}, branch) for e in ensembles
+        ]
+        views = [
+            (
+                i.cells
+                if s.is_known
+                else surveyed(job, i.variable, _nothing(i.variable), "").cells,
+                s,
                 None,
             )
-        nothing = Cells(np.zeros((variable.order, 0), np.int32), np.zeros(0), variable.shape)
-        return Staged.listing(variable, nothing), Scaling.identity(variable.order), None
+            for i, s in zip(items, scalings)
+        ]
+        fitter = Fitter(job, TrainingSet.load(job.engine, views, job.driver), None)
+        for v, (item, scaling) in enumerate(zip(items, scalings)):
+            trial = Trial(branch, item.variable, fitter, partial(_lesson, item, scaling))
+            ensembles[v] = ensembles[v].with_predictors(partial(_folded, trial, is_new))
+    counts = {item.variable.name: (item.survey.observed, item.existing) for item in items}
+    return dict(zip(problem.names, ensembles)), counts
+
+
+def _folded(trial: Trial, is_new: dict[str, Array], branch: str, predictor: Predictor) -> Predictor:
+    return predictor.folded_in(trial, is_new) if branch == trial.key else predictor
+
+
+def _lesson(item: Prepared, scaling: Scaling) -> Lesson:
+    return Lesson(item.variable, [], scaling.scaled(item.sample(1)), ())
+
+
+def _nothing(variable: Variable) -> Listed:
+    return Listed(Cells(np.zeros((variable.order, 0), np.int32), np.zeros(0), variable.shape))
+
+
+def _unlimited(model: Fitted, ensemble: Ensemble) -> Ensemble:
+    """Without what limited the fills of the old data alone."""
+    variable = ensemble.variable
+    domain = None if model.is_table(variable.name) else variable.domain
+    return replace(
+        ensemble, variable=replace(variable, domain=domain, infers_domain=False, max_gaps=())
+    )
+
+
+def _adapted(ensemble: Ensemble, item: Prepared, is_new: dict[str, Array]) -> Ensemble:
+    """With the units of new slices from their data, and limits that those do not break."""
+    survey, old, variable = item.survey, ensemble.limits, item.variable
+    if not item.cells.observed:
+        return ensemble
+    new = Limits.of(variable, survey, survey.least.shape)
+    lowest = np.where(survey.least < old.lowest, new.lowest, old.lowest)
+    highest = np.where(survey.most > old.highest, new.highest, old.highest)
+    branches = {
+        name: replace(own, scaling=_rescaled(own.scaling, variable, survey.sample, is_new))
+        for name, own in ensemble.branches.items()
+    }
+    return replace(ensemble, branches=branches, limits=replace(old, lowest=lowest, highest=highest))
+
+
+def _rescaled(
+    scaling: Scaling, variable: Variable, cells: Cells, is_new: dict[str, Array]
+) -> Scaling:
+    slices, is_own = Slices(cells, scaling.scale.shape), np.zeros(1, bool)
+    for axis, dim in enumerate(variable.dims):
+        if slices.shape[axis] > 1:
+            is_own = is_own | along(is_new[dim], axis, variable.order)
+    warped = tamed(
+        slices, warp(cells.values, slices.spread(scaling.kind), slices.spread(scaling.knob))
+    )
+    centre, scale, _ = slices.standardise(warped)
+    is_own = is_own & (slices.counts >= _FEWEST_CELLS) & (scale > 0)
+    return replace(
+        scaling,
+        centre=np.where(is_own, centre, scaling.centre),
+        scale=np.where(is_own, scale, scaling.scale),
+        ceiling=np.maximum(scaling.ceiling, slices.most(warped) + 1),
+    )

@@ -16,11 +16,11 @@ from dcnn.io.tables.filling import spell
 from dcnn.io.tables.keys import KeyReader, cleaned
 from dcnn.io.tables.sheets import Sheet, open_sheet
 from dcnn.io.tables.table import read_keys
-from dcnn.model.fitted import Model
+from dcnn.model.fitted import Fitted
 
 
 def predict_at(
-    model: Model, cells: str, output: str | None, options: Options, overwrite: bool
+    model: Fitted, cells: str, output: str | None, options: Options, overwrite: bool
 ) -> None:
     """Write the table `cells` with `NAME` and `NAME_std` added, to stdout if `output` is None."""
     if output is not None:
@@ -57,12 +57,13 @@ def predict_at(
         writing.write_rows(header, batches(), output, sheet)
 
 
-def _other_dims(model: Model) -> list[str]:
+def _other_dims(model: Fitted) -> list[str]:
     columns = {group.dim for group in model.groups}
-    return [dim for dim in model.main.factors if dim not in (*model.index, *columns)]
+    dims = dict.fromkeys(dim for own in model.layout.members.values() for dim in own.dims)
+    return [dim for dim in dims if dim not in (*model.index, *columns)]
 
 
-def _labels(model: Model, sheet: Sheet, index: Sequence[str], options: Options) -> dict[str, Any]:
+def _labels(model: Fitted, sheet: Sheet, index: Sequence[str], options: Options) -> dict[str, Any]:
     """Per dimension, a label for each row. A table's columns are read as they were for the fit."""
     readers = read_keys(sheet, index, lambda batch: None)
     tabled = {name for name in readers if name in (options.index or model.index)}
@@ -81,9 +82,9 @@ def _as_typed(reader: KeyReader, known: pd.Index | None, options: Options) -> pd
     return key.labels[key.codes]
 
 
-def _covered(model: Model, labels: dict[str, Any], source: str) -> list[str]:
+def _covered(model: Fitted, labels: dict[str, Any], source: str) -> list[str]:
     groups = {group.name: group.columns for group in model.groups}
-    names = [own for name in model.fillers for own in groups.get(name, [name])]
+    names = [own for name in sorted(model.layout.members) for own in groups.get(name, [name])]
     if not (covered := [name for name in names if set(model.dims_of(name)) <= set(labels)]):
         raise InputError(
             f"{source} needs a column for each dimension of a variable; for {names[0]!r} those "

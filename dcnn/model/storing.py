@@ -1,7 +1,6 @@
 """A model's file: the labelled factors, and beside them its state as arrays and JSON."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 import xarray as xr
@@ -9,22 +8,17 @@ import xarray as xr
 from dcnn.core.errors import InputError
 from dcnn.core.records import flatten, unflatten
 from dcnn.io import formats, placing, stores
-from dcnn.kernels.filler import Filler
+from dcnn.model.migration import from_format_1
 
-FORMAT = 1
+FORMAT = 2
+_READERS: dict[int, Any] = {1: from_format_1, FORMAT: unflatten}
 _VERSION, _TREE, _PREFIX = "dcnn_model_format", "dcnn_model", "dcnn_"
-
-
-def low_rank(filler: Filler) -> Filler:
-    """Without the local corrections, which are of no use without the data beside a gap."""
-    return replace(filler, experts=tuple(replace(e, corrections=()) for e in filler.experts))
 
 
 def save(factors: xr.Dataset, state: tuple[Any, ...], path: str, overwrite: bool) -> None:
     placing.check_place(path, (), overwrite)
     placing.check_storable(factors, path)
-    fillers, *rest = state
-    tree, arrays = flatten(({name: low_rank(own) for name, own in fillers.items()}, *rest))
+    tree, arrays = flatten(state)
     dataset = factors.assign_attrs({_VERSION: FORMAT, _TREE: json.dumps(tree)}).assign(
         {
             _PREFIX + key: ([f"{_PREFIX}axis{k}_{n}" for k, n in enumerate(array.shape)], array)
@@ -41,14 +35,14 @@ def load(path: str) -> tuple[xr.Dataset, Any]:
     with stores.open_store(path) as stored:
         if _VERSION not in stored.attrs:
             raise InputError(f"{path} is no dcnn model. `dcnn complete --model PATH` makes one.")
-        if stored.attrs[_VERSION] != FORMAT:
+        if (read := _READERS.get(stored.attrs[_VERSION])) is None:
             raise InputError(
                 f"{path} is a model of format {stored.attrs[_VERSION]}, and this release reads "
-                f"format {FORMAT}. Upgrade dcnn."
+                f"formats up to {FORMAT}. Upgrade dcnn."
             )
         stored.load()
     arrays = {str(name).removeprefix(_PREFIX): array.values for name, array in stored.items()}
     try:
-        return stored, unflatten(json.loads(stored.attrs[_TREE]), arrays)
-    except (KeyError, TypeError, ValueError) as error:
+        return stored, read(json.loads(stored.attrs[_TREE]), arrays)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"The model {path} is damaged ({error!r}). Restore a copy.") from None

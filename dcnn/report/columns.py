@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from dcnn.ensemble.filling import Flag
 from dcnn.io import formats
 from dcnn.io.reading import Input
 from dcnn.io.roles import FILL
-from dcnn.passes.filling import Flag
 from dcnn.report.evidence import Evidence
-from dcnn.run.summary import scores
+from dcnn.report.summary import scores, shares
 
 if TYPE_CHECKING:
     from dcnn.io.tables.table import Table
@@ -70,7 +70,11 @@ def _left_missing(table: "Table", dataset: xr.Dataset) -> dict[str, int]:
 
 def _scores(table: "Table", column: str, evidence: Evidence) -> dict[str, Any]:
     group, place = table.group_of(column)
-    if (validation := evidence.validations.get(group.name)) is None:
-        return scores(np.zeros(0), np.zeros(0))
-    own = validation.audited.index[-1] == place if group.dim else slice(None)
-    return scores(validation.errors[own], validation.deviations[own])
+    if (record := evidence.records.get(group.name)) is None:
+        return scores(None)
+    audited, suspect = (
+        c.index[-1] == place if group.dim else np.ones(len(c), bool)
+        for c in (record.audit.cells, record.suspects)
+    )
+    audit = record.audit.select(audited)
+    return scores(audit) | {"predictors": shares(audit), "suspects": int(suspect.sum())}

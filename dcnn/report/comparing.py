@@ -1,6 +1,7 @@
 """The error on validation cells, beside that of the simple methods on the same cells."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,28 +9,29 @@ import xarray as xr
 
 from dcnn.core.cells import Cells
 from dcnn.core.records import Array
-from dcnn.report.evidence import Validation
+from dcnn.data.slices import Slices
+from dcnn.ensemble.choosing import Audit
+from dcnn.ensemble.ensemble import errors_of
 from dcnn.report.samples import FEWEST_INDIVIDUALS, Sample
-from dcnn.run.summary import scores
-from dcnn.solve.units import Slices
+from dcnn.report.summary import scores
 
 _MOST_CELLS = 4000
 _MOST_SLICES = 15
 
 
-def compare(
-    sample: Sample, validation: Validation, dataset: xr.Dataset
-) -> Iterator[dict[str, Any]]:
+def compare(sample: Sample, dataset: xr.Dataset) -> Iterator[dict[str, Any]]:
     """A row for the variable, or one for each of its quantities if they are few and tested."""
-    audited, axis = validation.audited, sample.quantity_axis
+    audited, axis = sample.record.audit.cells, sample.quantity_axis
     chosen = np.flatnonzero(audited.inside(sample.box) if sample.box else np.ones(len(audited)))
     chosen = chosen[:: len(chosen) // _MOST_CELLS + 1]
     cells = audited.select(chosen)
     groups = np.zeros(len(cells), int) if axis is None else cells.index[axis]
     means, spreads = (table[groups] for table in _statistics(sample, axis))
-    guesses = {"mean": means} | _interpolated(sample, validation.hidden, cells, means)
-    errors = {k: sample.filler.errors(own, cells.values, cells.index) for k, own in guesses.items()}
-    ours = np.array([validation.errors[chosen], validation.deviations[chosen]])
+    guesses = {"mean": means} | _interpolated(sample, sample.record.hidden, cells, means)
+    errors = {
+        k: errors_of(sample.variable, own, cells.values, cells.index) for k, own in guesses.items()
+    }
+    ours = sample.record.audit.select(chosen)
     numbers, counts = np.unique(groups, return_counts=True)
     if len(cells) < FEWEST_INDIVIDUALS:
         return
@@ -37,19 +39,25 @@ def compare(
         yield _row(sample.name, ours, errors)
     elif len(numbers) > _MOST_SLICES or counts.min() < FEWEST_INDIVIDUALS:
         scaled = {key: own / spreads for key, own in errors.items()}
-        yield _row(f"{sample.name} (in sd of each quantity)", ours / spreads, scaled)
+        yield _row(
+            f"{sample.name} (in sd of each quantity)",
+            replace(ours, errors=ours.errors / spreads, deviations=ours.deviations / spreads),
+            scaled,
+        )
     else:
-        labels = dataset[sample.filler.variable.dims[axis]].values
+        labels = dataset[sample.variable.dims[axis]].values
         for number in numbers:
             own = {key: values[groups == number] for key, values in errors.items()}
-            yield _row(f"{sample.name}: {labels[number]}", ours[:, groups == number], own)
+            yield _row(f"{sample.name}: {labels[number]}", ours.select(groups == number), own)
 
 
-def _row(name: str, ours: Array, errors: dict[str, Array]) -> dict[str, Any]:
-    rmse = {key: float(np.sqrt(np.mean(own**2))) for key, own in errors.items()}
+def _row(name: str, ours: Audit, errors: dict[str, Array]) -> dict[str, Any]:
+    rmse = {
+        key: float(np.sqrt(np.average(own**2, weights=ours.weights))) for key, own in errors.items()
+    }
     mean, best = rmse.pop("mean"), min(rmse, key=rmse.__getitem__, default=None)
     simple = {"mean": mean, "linear": rmse.get(best or ""), "along": best}
-    return {"name": name} | scores(ours[0], ours[1]) | simple
+    return {"name": name} | scores(ours) | simple
 
 
 def _statistics(sample: Sample, axis: int | None) -> tuple[Array, Array]:
@@ -63,7 +71,7 @@ def _interpolated(sample: Sample, hidden: Cells, cells: Cells, fallback: Array) 
     """Along each ordered dimension, from the cells that the fit saw too."""
     if sample.view is None or sample.box is None:
         return {}
-    seen, variable, lines = sample.view.before.values.copy(), sample.filler.variable, {}
+    seen, variable, lines = sample.view.before.values.copy(), sample.variable, {}
     seen[*hidden.crop(sample.box).index] = np.nan
     for axis, positions in enumerate(variable.positions):
         if positions is None:

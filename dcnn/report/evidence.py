@@ -1,35 +1,60 @@
 """The little that a run keeps, beside its result, to show how well it did."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from dcnn.core.cells import Cells
+from dcnn.core.problem import Variable
 from dcnn.core.records import Array
-from dcnn.engine.graphs import Source
-from dcnn.run.pipeline import Outcome
-from dcnn.run.progress import Status, Watcher
+from dcnn.core.scaling import Scaling, Warp
+from dcnn.engine.progress import Status, Watcher
+from dcnn.ensemble.choosing import Audit
+from dcnn.io.layout import Layout
+from dcnn.pipeline import Outcome
 
 
-class Validation(NamedTuple):
+@dataclass(frozen=True)
+class Record:
+    """Of one of the user's arrays, in its own layout."""
+
+    variable: Variable
+    values: Any  # as the fit saw them: an array, or `Cells`
+    scaling: Scaling
     hidden: Cells  # all cells that the fit did not see
-    audited: Cells  # those of them that chose nothing
-    errors: Array  # at the audited cells
-    deviations: Array
+    audit: Audit
+    suspects: Cells
+    observed: Array  # tables over its quantities
+    existing: Array
+    transforms: list[str]
+    is_local: bool
+
+    @classmethod
+    def of(cls, name: str, layout: Layout, values: Any, outcome: Outcome) -> "Record":
+        ensemble, prepared = outcome.ensemble, outcome.prepared
+        is_own, cells = layout.cells(name, outcome.audit.cells)
+        kinds = [
+            layout.table(name, ensemble.branches[b].scaling.kind) for b in ensemble.near.blends
+        ]
+        return cls(
+            layout.variable(name, ensemble.variable),
+            values,
+            Scaling(*(layout.table(name, own) for own in vars(ensemble.scaling).values())),
+            layout.cells(name, outcome.hidden)[1],
+            outcome.audit.select(is_own, cells),
+            layout.cells(name, outcome.suspects)[1],
+            layout.table(name, prepared.survey.observed),
+            layout.table(name, prepared.existing),
+            [Warp(kind).name.lower() for kind in np.unique(np.concatenate(kinds, None))],
+            ensemble.is_local,
+        )
 
 
 @dataclass(frozen=True)
 class Evidence:
-    sources: dict[str, Source]  # the values as the fit saw them
-    validations: dict[str, Validation]
-    history: list[Status]
-
-
-def validation_of(outcome: Outcome) -> Validation:
-    holdout = outcome.prepared.holdout
-    audits = holdout.is_audit
-    cells = holdout.cells.select(audits)
-    errors = outcome.filler.errors(outcome.mean[audits], cells.values, cells.index)
-    return Validation(holdout.cells, cells, errors, outcome.deviation[audits])
+    records: dict[str, Record] = field(default_factory=dict)
+    history: list[Status] = field(default_factory=list)
 
 
 class Recorder(Watcher):

@@ -1,7 +1,6 @@
 """The page's figures of the fit as a whole, and what all figures share."""
 
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
 from statistics import NormalDist
 from typing import Any
 
@@ -9,8 +8,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from dcnn.report.evidence import Validation
-from dcnn.run.progress import Status
+from dcnn.engine.progress import Status
+from dcnn.ensemble.choosing import Audit
 
 OBSERVED, FILLED = "#1f5c99", "#d9730d"
 STYLE: dict[Any, Any] = {
@@ -41,7 +40,7 @@ def abscissa(labels: xr.DataArray) -> Any:
     return labels.values if labels.dtype.kind in "fiuM" else np.arange(labels.size)
 
 
-def coverage(validations: Mapping[str, Validation]) -> Figure:
+def coverage(validations: Mapping[str, Audit]) -> Figure:
     figure, (axes,) = panels(1, 1, 3, 4.4)
     levels = np.linspace(0.05, 0.99, 30)
     widths = np.array([NormalDist().inv_cdf(0.5 + level / 2) for level in levels])
@@ -49,7 +48,7 @@ def coverage(validations: Mapping[str, Validation]) -> Figure:
     lines, names = [], [name for name, own in validations.items() if len(own.errors)][:10]
     for own in map(validations.__getitem__, names):
         inside = np.abs(own.errors) <= widths[:, None] * own.deviations
-        lines += axes.plot(100 * levels, 100 * inside.mean(axis=1))
+        lines += axes.plot(100 * levels, 100 * np.average(inside, 1, own.weights))
     axes.legend(lines, list(map(short, names)))
     axes.set(xlabel="interval, %", ylabel="validation cells inside it, %")
     return figure
@@ -57,16 +56,13 @@ def coverage(validations: Mapping[str, Validation]) -> Figure:
 
 def convergence(history: Sequence[Status]) -> Figure:
     figure, (axes,) = panels(1, 1, 3, 4.4)
-    # Later paths, of other scalings or of one variable alone, start again without atoms.
-    first = [history[0], *takewhile(lambda status: status.atoms, history[1:])]
-    first = [status for status in first if status.stage == history[0].stage]
-    errors, atoms = [status.error for status in first], [status.atoms or 0 for status in first]
-    steps = np.arange(1, len(first) + 1)
+    errors, atoms = [status.error for status in history], [status.atoms or 0 for status in history]
+    steps = np.arange(1, len(history) + 1)
     axes.plot(steps, errors, "o-", color=OBSERVED)
-    for step, error, count in list(zip(steps, errors, atoms))[:: len(first) // 12 + 1]:
+    for step, error, count in list(zip(steps, errors, atoms))[:: len(history) // 12 + 1]:
         axes.annotate(str(count), (step, error), (3, 5), textcoords="offset points", color="grey")
     axes.xaxis.get_major_locator().set_params(integer=True)
-    axes.set(xlabel="step of the convex fit (grey: its atoms)", ylabel="validation error, in sd")
+    axes.set(xlabel="step of the low-rank fit (grey: its atoms)", ylabel="validation error, in sd")
     return figure
 
 

@@ -3,20 +3,19 @@
 import re
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from dcnn.core.cells import Cells
 from dcnn.core.grid import Box, whole
+from dcnn.core.problem import Variable
 from dcnn.core.records import Array
+from dcnn.data.survey import domain_of
+from dcnn.data.tiling import Tiling
 from dcnn.io import axes
 from dcnn.kernels.blocks import listed
-from dcnn.kernels.filler import Filler
-from dcnn.passes.filling import tiling_for
-from dcnn.passes.survey import domain_of
-from dcnn.report.evidence import Validation
+from dcnn.report.evidence import Record
 
 FEWEST_INDIVIDUALS = 5  # behind any mean or bar that is drawn
 _MOST_CELLS = 2**22
@@ -40,7 +39,7 @@ def impersonal_dims(dataset: xr.Dataset) -> set[str]:
 class Sample:
     """Cells of one variable. Those of a dense one are a box of it, and `view` has its labels."""
 
-    filler: Filler
+    record: Record
     shown: set[str]  # the dimensions whose rows may be told apart
     cells: Cells  # before filling, with NaN in the gaps
     after: Array
@@ -48,47 +47,49 @@ class Sample:
     view: xr.Dataset | None = None  # `before`, `after` and `sd`
 
     @property
+    def variable(self) -> Variable:
+        return self.record.variable
+
+    @property
     def name(self) -> str:
-        return self.filler.variable.name
+        return self.variable.name
 
     @property
     def quantity_axis(self) -> int | None:
         """Along which the variable is several quantities, as the columns of a table are."""
-        variable = self.filler.variable
+        variable = self.variable
         for axis, dim in reversed(list(enumerate(variable.dims))):
-            has_units = self.filler.share.shape[axis] > 1 or dim.endswith("column")
+            has_units = self.record.scaling.scale.shape[axis] > 1
             if dim in self.shown and variable.positions[axis] is None and has_units:
                 return axis
         return None
 
 
-def draw(
-    dataset: xr.Dataset, filler: Filler, source: Any, validation: Validation, shown: set[str]
-) -> Sample:
-    name = filler.variable.name
+def draw(dataset: xr.Dataset, record: Record, shown: set[str]) -> Sample:
+    variable, source, name = record.variable, record.values, record.variable.name
     if isinstance(source, Cells):
         every = slice(None, None, len(source) // _MOST_LISTED + 1)
-        return Sample(filler, shown, source.select(every), dataset[name].data.data[every])
-    box = _box(filler, validation.audited)
+        return Sample(record, shown, source.select(every), dataset[name].data.data[every])
+    box = _box(variable, record.audit.cells)
     filled = {"after": dataset[name], "sd": dataset[f"{name}_std"]}
-    view = xr.Dataset(filled).isel(dict(zip(filler.variable.dims, box))).compute()
+    view = xr.Dataset(filled).isel(dict(zip(variable.dims, box))).compute()
     before = np.asarray(source[box], float)
-    view["before"] = (filler.variable.dims, before)
-    domain = domain_of(filler.variable, box)
+    view["before"] = (variable.dims, before)
+    domain = domain_of(variable, box)
     existing = np.flatnonzero(np.broadcast_to(True if domain is None else domain, before.shape))
     if len(existing) > 10 * _MOST_LISTED:
         existing = np.random.default_rng(0).choice(existing, 10 * _MOST_LISTED, replace=False)
     existing = np.sort(existing)
-    cells = listed(before, existing).placed(box, filler.variable.shape)
-    return Sample(filler, shown, cells, view.after.values.ravel()[existing], box, view)
+    cells = listed(before, existing).placed(box, variable.shape)
+    return Sample(record, shown, cells, view.after.values.ravel()[existing], box, view)
 
 
-def _box(filler: Filler, audited: Cells) -> Box:
+def _box(variable: Variable, audited: Cells) -> Box:
     """All of a small variable; of a large one, a tile of the output that has validation cells."""
-    if filler.variable.size <= _MOST_CELLS:
-        return whole(filler.variable.shape)
-    grid = tiling_for(filler).grid
-    cell = audited.index[:, 0] if len(audited) else [0] * filler.variable.order
+    if variable.size <= _MOST_CELLS:
+        return whole(variable.shape)
+    grid = Tiling.for_output(variable).grid
+    cell = audited.index[:, 0] if len(audited) else [0] * variable.order
     return grid.box([int(place) // step for place, step in zip(cell, grid.step)])
 
 

@@ -1,6 +1,7 @@
 """A run's summary in plain text."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from dcnn.core.stop import Stop
@@ -10,6 +11,7 @@ FOLD_IN = "fold_in"  # in the place of a reason for stopping
 _MOST_SLICES = 12
 _MOST_ROWS = 40
 _MOST_NAMES = 30
+_MOST_PREDICTORS = 3
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
@@ -31,15 +33,20 @@ def percent(share: float | None) -> str | None:
     return None if share is None else f"{share:.0%}"
 
 
+def in_one_unit(entry: dict[str, Any], figure: float | None) -> float | None:
+    """None if the figure pools slices that have units of their own."""
+    return None if "slices" in entry else figure
+
+
 def honesty(entry: dict[str, Any]) -> list[Any]:
-    return [entry["bias"], percent(entry["coverage_90"])]
+    return [in_one_unit(entry, entry["bias"]), percent(entry["coverage_90"])]
 
 
 def with_slices(variables: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     for name, entry in variables.items():
         yield f"{name} ({entry['units']})" if entry.get("units") else name, entry
-        if len(slices := entry.get("slices", {})) <= _MOST_SLICES:
-            yield from ((f"  {label}", own) for label, own in slices.items())
+        slices = list(entry.get("slices", {}).items())[:_MOST_SLICES]
+        yield from ((f"  {label}", own) for label, own in slices)
 
 
 def roles(by_name: dict[str, str]) -> Iterator[str]:
@@ -59,32 +66,63 @@ def headline(summary: dict[str, Any]) -> str:
 
 
 def variable_rows(summary: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
-    """A header and its rows. Of very many variables, those with the most fills are shown."""
+    """A header and its rows."""
+    variables, is_validated = summary["variables"], summary["stop_reason"] != FOLD_IN
+    rare = ("left_missing", "outside_domain", "suspects")
+    counts = ["observed", "filled", *(k for k in rare if any(v.get(k) for v in variables.values()))]
+
+    def errors(entry: dict[str, Any]) -> list[Any]:
+        rmse = in_one_unit(entry, entry["validation_rmse"])
+        return [entry["validation_cells"], rmse, *honesty(entry)] * is_validated
+
+    rows = [
+        [label, *(entry.get(key, "") for key in counts), *errors(entry)]
+        for label, entry in with_slices(_shown(summary))
+    ]
+    header = ["variable", *(key.replace("_", " ") for key in counts)]
+    return header + ["tested", "RMSE", "bias", "in 90% bar"] * is_validated, rows
+
+
+def makers(summary: dict[str, Any]) -> Iterator[tuple[str, str, float]]:
+    """Each shown variable that has fills, with each of its predictors and that one's share."""
+    for name, entry in _shown(summary).items():
+        if entry["filled"]:
+            yield from ((name, *own) for own in entry.get("predictors", {}).items())
+
+
+def _shown(summary: dict[str, Any]) -> dict[str, Any]:
+    """Of very many variables, those with the most fills."""
     variables = summary["variables"]
     shown = set(sorted(variables, key=lambda name: -variables[name]["filled"])[:_MOST_ROWS])
-    rare = [
-        k for k in ("left_missing", "outside_domain") if any(v.get(k) for v in variables.values())
-    ]
-    counts = ["observed", "filled", *rare]
-    rows = [
-        [label, *(entry.get(key, "") for key in counts), entry["validation_rmse"], *honesty(entry)]
-        for label, entry in with_slices({k: v for k, v in variables.items() if k in shown})
-    ]
-    header = ["variable", *(key.replace("_", " ") for key in counts), "RMSE", "bias", "in 90% bar"]
-    width = len(header) - 3 * (summary["stop_reason"] == FOLD_IN)  # fold-in validates nothing
-    return header[:width], [row[:width] for row in rows]
+    return {name: entry for name, entry in variables.items() if name in shown}
+
+
+def _mixtures(summary: dict[str, Any]) -> Iterator[str]:
+    for name, own in groupby(makers(summary), lambda row: row[0]):
+        shown = [f"{predictor} {share:.0%}" for _, predictor, share in own]
+        more = f"; {len(shown) - _MOST_PREDICTORS} more" * (len(shown) > _MOST_PREDICTORS)
+        yield f"{name} was filled by: {'; '.join(shown[:_MOST_PREDICTORS])}{more}."
 
 
 def footnotes(summary: dict[str, Any]) -> list[str]:
     lines = []
+    if any(len(own.get("slices", ())) > _MOST_SLICES for own in summary["variables"].values()):
+        lines.append("More slices are in the summary that --json prints.")
     if (more := len(summary["variables"]) - _MOST_ROWS) > 0:
         lines.append(f"{more:,} more variables are in the summary that --json prints.")
     if summary["stop_reason"] != FOLD_IN:
-        lines.append("Errors are measured on observed cells that were hidden from the fit.")
-    return lines + summary["notes"]
+        lines.append("Errors are measured on the tested cells, which were hidden from the fit.")
+    return [*lines, *summary["notes"]]
 
 
 def completion(summary: dict[str, Any]) -> str:
     return "\n".join(
-        [headline(summary), "", table(*variable_rows(summary)), "", *footnotes(summary)]
+        [
+            headline(summary),
+            "",
+            table(*variable_rows(summary)),
+            "",
+            *_mixtures(summary),
+            *footnotes(summary),
+        ]
     )

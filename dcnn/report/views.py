@@ -7,16 +7,16 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from dcnn.ensemble.stacking import Z90
 from dcnn.io.axes import map_axes
 from dcnn.report.figures import FILLED, OBSERVED, abscissa, panels, short
 from dcnn.report.samples import FEWEST_INDIVIDUALS, Sample, anonymous
-from dcnn.solve.blend import Z90
 
 _SERIES, _STEPS, _BINS, _BARS = 3, 240, 30, 300
 
 
 def gaps(sample: Sample, dataset: xr.Dataset) -> Figure:
-    variable, cells = sample.filler.variable, sample.cells
+    variable, cells = sample.variable, sample.cells
     figure, grid = panels(1, variable.order, 1.8)
     for axes, dim, rows in zip(grid, variable.dims, cells.index):
         present, places = np.unique(rows, return_inverse=True)
@@ -40,7 +40,7 @@ def before_and_after(sample: Sample) -> tuple[Figure, str]:
         caption = f"Means over {' and '.join(hidden)}. " if hidden else ""
         if "gaps" not in view:
             view["gaps"] = view.before.isnull() & view.after.notnull()
-        variable = sample.filler.variable
+        variable = sample.variable
         ordered = [d for d, at in zip(variable.dims, variable.positions) if at is not None]
         ordered = [dim for dim in ordered if dim in view.after.dims]
         if view.before.notnull().any() and (horizontal := map_axes(view.after)):
@@ -113,7 +113,7 @@ def _series(view: xr.Dataset, along: str) -> Figure:
 def _distributions(sample: Sample) -> Figure:
     """In standard units, with bars that stand for too few cells left out."""
     figure, (axes,) = panels(1, 1)
-    scaling = sample.filler.experts[0].scaling.at(sample.cells.index)
+    scaling = sample.record.scaling.at(sample.cells.index)
     scores, is_gap = scaling.forward(sample.after), np.isnan(sample.cells.values)
     edges = np.linspace(-4, 4, _BINS + 1)
     for own, colour in ((scores[~is_gap], OBSERVED), (scores[is_gap], FILLED)):

@@ -18,12 +18,12 @@ from dcnn.core.fit import Fit
 from dcnn.core.grid import extent
 from dcnn.core.problem import Variable
 from dcnn.core.scaling import Scaling
+from dcnn.data.subsets import Staged
+from dcnn.data.tiling import dense_blocks
+from dcnn.data.training import TrainingSet
 from dcnn.engine.cluster import local_cluster
 from dcnn.engine.pieces import PieceStore
 from dcnn.engine.scheduler import Engine, InProcess, OnCluster
-from dcnn.passes.layout import dense_blocks
-from dcnn.passes.staged import Staged
-from dcnn.passes.training import TrainingSet
 from pipelines.benchmarks.contestants import timed
 from pipelines.pages import markdown
 

@@ -18,7 +18,7 @@ import psutil
 import xarray as xr
 
 import dcnn
-from dcnn.run.progress import Status, Watcher
+from dcnn.engine.progress import Status, Watcher
 from pipelines.scale import tensors
 from pipelines.scale.figures import Figure
 from pipelines.scale.measuring import workers_of

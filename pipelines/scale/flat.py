@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 
 import dcnn
-from dcnn.run.progress import Status, Watcher
+from dcnn.engine.progress import Status, Watcher
 from pipelines.scale.figures import Figure
 from pipelines.scale.measuring import MB
 from pipelines.scale.processes import separate_cluster

@@ -12,7 +12,7 @@ import xarray as xr
 
 from dcnn.core.errors import InputError
 from dcnn.core.records import Array
-from dcnn.io.groups import COLUMNS, LISTED, Group, folded
+from dcnn.io.groups import ASKED, COLUMN_DIM, COLUMNS, LISTED, ROW_NUMBERS, Group, folded
 from dcnn.io.tables.rows import distinct_rows
 from dcnn.io.tables.table import Table
 
@@ -41,6 +41,8 @@ def as_dataset(table: Table) -> xr.Dataset:
     is_dense = prod(shape) <= limit and not table.sheet.is_tensor
     coords: dict[str, Any] = {dim: _plain(axis.labels) for dim, axis in table.axes.items()}
     encoding: dict[str, Any] = {COLUMNS: frozenset(map(folded, table.sheet.columns))}
+    if table.sheet.has_row_numbers and dims == list(table.sheet.index):
+        encoding[ROW_NUMBERS] = dims[0]
     if is_dense:
         encoding[LISTED] = f"{table.groups[0].name}_rows"
         coords[encoding[LISTED]] = (
@@ -55,8 +57,12 @@ def as_dataset(table: Table) -> xr.Dataset:
             data = data if group.dim else data[..., 0]
         else:
             data = _listed(places, block, shape, group)
+        columns = {
+            COLUMN_DIM: group.dim,
+            ASKED: frozenset(table.filled_columns) & set(group.columns),
+        }
         own = [*dims, group.dim] if group.dim else dims
-        variables[group.name] = xr.Variable(own, data, encoding=dict(encoding))
+        variables[group.name] = xr.Variable(own, data, encoding=encoding | columns)
         if group.dim:
             coords[group.dim] = np.array(group.columns, object)
     return xr.Dataset(variables, coords)

@@ -8,10 +8,10 @@ import pandas as pd
 import xarray as xr
 
 from dcnn.core.records import Array
+from dcnn.ensemble.filling import Flag
 from dcnn.io.axes import snapped
 from dcnn.io.describing import SUFFIXES
 from dcnn.io.tables.table import Table
-from dcnn.passes.filling import Flag
 
 
 class Fills(NamedTuple):

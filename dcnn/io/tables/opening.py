@@ -20,9 +20,6 @@ from dcnn.io.tables.sheets import Sheet, open_sheet
 from dcnn.io.tables.table import Table, read_table
 
 _MOST_SERIES = 24
-_SERIES_BUDGET = (
-    10**8
-)  # each series keeps, per step, a matrix over as many atoms as there are series
 
 
 def open_tables(
@@ -52,7 +49,7 @@ def open_tables(
         name = _name(stack[0].sheet, number, taken) if len(stacks) > 1 or "table" in taken else ""
         whole = stacked(stack)
         are_series = len(stacks) == 1 and not arrays and _holds_series(whole)
-        apart = whole.values if are_series or len(whole.axes) == MOST_DIMS else options.transform
+        apart = whole.values if are_series or len(whole.axes) == MOST_DIMS else ()
         groups = _known_groups(whole, known) or _groups(whole, name, apart, taken)
         taken |= {group.name for group in groups}
         stack = [replace(table, groups=groups) for table in stack]
@@ -111,12 +108,12 @@ def _name(sheet: Sheet, number: int, taken: set[str]) -> str:
 
 
 def _holds_series(table: Table) -> bool:
-    """Whether the columns are a few series in time, which do best as a variable each: a pressure
-    is smooth and a wind is not, so each must weigh its own neighbours."""
+    """Whether the columns are a few series in time, which a netCDF file would hold as a variable
+    each. They are fitted alike either way."""
     long, count = [a.labels for a in table.axes.values() if len(a.labels) > 1], len(table.values)
     if len(long) != 1 or not is_time(long[0]):
         return False
-    return count <= _MOST_SERIES and count**3 * len(long[0]) <= _SERIES_BUDGET
+    return count <= _MOST_SERIES
 
 
 def _groups(table: Table, name: str, alone: Collection[str], taken: set[str]) -> tuple[Group, ...]:

@@ -51,6 +51,12 @@ class Sheet:
         return self.dialect.decimal if self.dialect else "."
 
     @property
+    def has_row_numbers(self) -> bool:
+        """Whether its own index is the one that pandas gives by default, or what is left of it."""
+        index = None if self.frame is None else self.frame.index
+        return index is not None and index.name is None and index.dtype.kind in "iu"
+
+    @property
     def is_tensor(self) -> bool:
         return formats.suffix(self.name) == ".tns"
 

@@ -30,6 +30,11 @@ def write_table(table: Table, dataset: xr.Dataset, path: str) -> None:
     write_rows(filling.header(table, fills), batches, path, sheet)
 
 
+def write_frame(frame: pd.DataFrame, path: str) -> None:
+    columns = [own.astype("string") if own.dtype.kind == "O" else own for _, own in frame.items()]
+    write_rows(list(map(str, frame)), [pd.DataFrame(dict(enumerate(columns)))], path)
+
+
 def write_long(dataset: xr.Dataset, names: Sequence[str], path: str) -> None:
     """Arrays with the same dimensions as a table with a row per cell."""
     dims = list(dataset[names[0]].dims)

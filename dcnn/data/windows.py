@@ -1,0 +1,72 @@
+"""The windows in which a variable's gaps are studied: all of a small one, a few of a large one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from dask.task_spec import Task
+
+from dcnn.core.cells import Cells, look_up
+from dcnn.core.grid import Box, relative
+from dcnn.core.problem import Variable
+from dcnn.core.records import Array
+from dcnn.data.subsets import Subset
+from dcnn.data.survey import domain_of, within
+from dcnn.data.tiling import Tiling
+from dcnn.engine.scheduler import Engine, Graph, literal, run_each
+
+_TILES = (8, 48)  # at least and at most
+_ENOUGH_CELLS = 20_000
+
+
+@dataclass(frozen=True)
+class Window:
+    """A tile with its halo."""
+
+    tile: Box
+    box: Box
+    values: Array  # of the box, with NaN in the gaps
+
+    @property
+    def core(self) -> Box:
+        return relative(self.tile, self.box)
+
+    def gaps(self, variable: Variable) -> Array:
+        """The cells of the box that are to be filled."""
+        is_gap, domain = np.isnan(self.values), domain_of(variable, self.box)
+        if not variable.rules.is_asked.all():
+            is_gap &= look_up(variable.rules.is_asked, self.box)
+        return is_gap if domain is None else is_gap & domain
+
+    def flat(self, index: Array) -> Array:
+        """Where cells of the variable lie in the box."""
+        corner = np.array([[side.start] for side in self.box])
+        return np.ravel_multi_index(tuple(index - corner), self.values.shape)
+
+    def without(self, cells: Cells) -> "Window":
+        values = self.values.copy()
+        values[*cells.crop(self.box).index] = np.nan
+        return Window(self.tile, self.box, values)
+
+
+def choose_tiles(cells: Subset, sample: Cells, random: np.random.Generator) -> Iterator[Box]:
+    """Tiles with observed cells, drawn in proportion to how many they hold."""
+    grid = Tiling.for_study(cells.variable).grid
+    homes = np.array([row // step for row, step in zip(sample.index, grid.step)])
+    counts = [len(cuts) - 1 for cuts in grid.edges]
+    hits = np.bincount(np.ravel_multi_index(tuple(homes), counts))
+    tiles = np.flatnonzero(hits)
+    order = np.argsort(random.exponential(size=len(tiles)) / hits[tiles])
+    needed = np.ceil(_ENOUGH_CELLS * len(tiles) / cells.observed)
+    for tile in tiles[order[: int(np.clip(needed, *_TILES))]]:
+        yield grid.box([int(i) for i in np.unravel_index(tile, counts)])
+
+
+def read_windows(engine: Engine, cells: Subset, tiles: list[Box]) -> list[Window]:
+    graph: Graph = {}
+    boxes = list(map(Tiling.for_study(cells.variable).window, tiles))
+    calls = [
+        (np.ascontiguousarray, Task(None, within, raw, literal(domain_of(cells.variable, box))))
+        for box, raw in zip(boxes, cells.source.windows(graph, boxes))
+    ]
+    return list(map(Window, tiles, boxes, run_each(engine, "study", calls, graph)))

@@ -1,0 +1,53 @@
+"""Give the hidden cells, and the cells outside the study, back to the chosen predictors."""
+
+from dataclasses import replace
+from functools import partial
+
+from dcnn.core.moving import Move
+from dcnn.ensemble.ensemble import Ensemble
+from dcnn.ensemble.study import BRANCHES, Study, Subject
+from dcnn.predictors.protocol import Lesson, Predictor, Trial
+
+
+def refit(study: Study, ensembles: list[Ensemble]) -> list[Ensemble]:
+    """One branch after the other, so that only one has its blocks in memory."""
+    if study.excerpt:
+        pairs = zip(study.subjects, ensembles)
+        ensembles = [
+            _widened(subject, ensemble, study.excerpt.widening) for subject, ensemble in pairs
+        ]
+    for branch in BRANCHES:
+        if any(branch in own.branches and own.branches[branch].predictors for own in ensembles):
+            ensembles = _refit_branch(study, branch, ensembles)
+    return ensembles
+
+
+def _refit_branch(study: Study, branch: str, ensembles: list[Ensemble]) -> list[Ensemble]:
+    fitter, refitted = study.last_fitter(branch), []
+    for subject, ensemble in zip(study.subjects, ensembles):
+        variable = subject.whole.variable
+        lesson = partial(_lesson, study, subject, branch, ensemble)
+        trial = Trial(f"{branch}/{study.job.number(variable)}", variable, fitter, lesson)
+        refitted.append(ensemble.with_predictors(partial(_refitted, trial, branch)))
+    return refitted
+
+
+def _refitted(trial: Trial, branch: str, own: str, predictor: Predictor) -> Predictor:
+    return predictor.refitted(trial) if own == branch else predictor
+
+
+def _lesson(study: Study, subject: Subject, branch: str, ensemble: Ensemble) -> Lesson:
+    cells, variable = subject.whole.sample(1), subject.whole.variable
+    seed = (study.job.options.seed, study.job.number(variable))
+    assert ensemble.screen is not None
+    cells = ensemble.screen.believed(variable, ensemble.scaling, cells)
+    return Lesson(variable, [], subject.whole_scalings[branch].scaled(cells), seed)
+
+
+def _widened(subject: Subject, ensemble: Ensemble, move: Move) -> Ensemble:
+    moved = ensemble.moved(move)
+    branches = {
+        name: replace(own, scaling=subject.whole_scalings[name])
+        for name, own in moved.branches.items()
+    }
+    return replace(moved, variable=subject.whole.variable, branches=branches)

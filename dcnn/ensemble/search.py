@@ -1,0 +1,233 @@
+"""Fit the candidates for each variable, and hear what they say of its hidden cells."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dcnn.core.lab import P
+from dcnn.core.records import Array
+from dcnn.core.stop import Stop
+from dcnn.data.windows import Window
+from dcnn.engine.job import Job
+from dcnn.engine.scheduler import Graph, add_task, literal, run_each
+from dcnn.ensemble.screen import Screen
+from dcnn.ensemble.study import BRANCHES, Study, Subject
+from dcnn.lowrank.fitting import Fitter
+from dcnn.lowrank.likelihoods import TAIL
+from dcnn.lowrank.pruning import strengths
+from dcnn.predictors import PROPOSERS
+from dcnn.predictors.low_rank import JOINT, Convex, LowRank
+from dcnn.predictors.protocol import Belief, Candidate, Lesson, Predictor, Scene, Trial, scenes
+
+_STRONG = 10  # times what noise would give an atom. Real data have atoms of every strength
+_WHITE = 0.05  # correlation between neighbouring residuals, beyond its standard errors
+_EXPECTED = 1.5  # the most that hidden cells may err, squared and over the noise
+_BUDGET = P("BUDGET", 1e9)  # nanoseconds for the candidates of a variable, per root of its cells
+
+
+@dataclass
+class Findings:
+    """Of one variable: by branch and name, the predictors and what they said."""
+
+    subject: Subject
+    screen: Screen | None = None
+    windows: list[Window] = field(default_factory=list)  # as predictors see them, but unscaled
+    is_done: bool = False  # nothing is left but noise
+    predictors: dict[str, dict[str, Predictor]] = field(default_factory=dict)
+    said: dict[str, dict[str, Belief]] = field(default_factory=dict)
+
+
+def search(study: Study) -> list[Findings]:
+    job, found = study.job, [Findings(subject) for subject in study.subjects]
+    marks = np.linspace(0.1, 0.8, 1 + max(len(subject.scalings) for subject in study.subjects))
+    for branch, start, end in zip(BRANCHES, marks, marks[1:]):
+        wanting = [
+            f
+            for f in found
+            if branch in f.subject.scalings
+            and (not f.is_done or f.subject.variable.rules.turn.any())
+        ]
+        if not wanting:
+            break
+        stages = np.linspace(start, end, 2 + len(wanting))
+        job.driver.enter("low-rank fit", *stages[:2])
+        fitter, joint, are_done = _climb(study, branch)
+        for findings, *stage in zip(wanting, stages[1:], stages[2:]):
+            if branch == BRANCHES[0]:
+                findings.is_done = findings.subject.variable.name in are_done
+                _screen(findings, joint)
+            job.driver.enter(f"candidates for {findings.subject.variable.name}", *stage)
+            _try_candidates(job, findings, branch, fitter, joint)
+    return found
+
+
+def _climb(study: Study, branch: str) -> tuple[Fitter, LowRank, set[str]]:
+    """The fit of all variables together, and the variables of which it leaves only noise.
+
+    It stays on the lowest rung if that has shown all there is.
+    """
+    options, subjects = study.job.options, study.subjects
+    fitter, joint, done = study.fitter(branch, int(not options.runs("bayes"))), None, set()
+    if options.norm != "auto" or options.radius is not None or not options.runs("bayes"):
+        joint = Convex.fitted(f"{branch}/convex", fitter)
+        if not options.runs("bayes"):
+            return fitter, joint, {subject.variable.name for subject in subjects}
+    for height in range(2):
+        key = f"{branch}/rung {height}"
+        joint = LowRank.of(
+            key, fitter.grow(key, joint and joint.fit, is_shown=branch == BRANCHES[0])
+        )
+        done = {
+            s.variable.name
+            for v, s in enumerate(subjects)
+            if _is_at_noise(s, branch, fitter, joint, v)
+        }
+        thinned = {
+            s.variable.name
+            for s, cells in zip(subjects, fitter.data.observed)
+            if cells < s.part.cells.observed
+        }
+        if height or thinned <= done:
+            break
+        del fitter  # and with it, its blocks
+        fitter = study.fitter(branch, 1)
+    return fitter, joint, done
+
+
+def _is_at_noise(subject: Subject, branch: str, fitter: Fitter, joint: LowRank, v: int) -> bool:
+    """Whether the atoms ended well above the noise, and neighbours have nothing to add."""
+    variable, own = subject.variable, strengths(joint.fit, fitter.data.observed)
+    is_used = own[v] > 1
+    is_full = joint.ending.stop == Stop.ATOM_LIMIT and fitter.job.options.rank is None
+    if is_full or not is_used.any() or own.max(axis=0)[is_used].min() < _STRONG:
+        return False
+    if not (subject.seen and variable.ordered_axes):
+        return True
+    assert fitter.validation is not None
+    cells, window = fitter.validation.cells[variable.name], subject.seen[0]
+    scores = joint.residuals(variable, cells.index, cells.values)[0]
+    scaled = (
+        subject.scalings[branch].at(window.box).forward(window.values)
+        if branch in subject.scalings
+        else None
+    )
+    if scaled is None or (len(scores) and np.mean(np.minimum(scores**2, TAIL**2)) > _EXPECTED):
+        return False
+    residuals = np.clip(joint.residuals(variable, window.box, scaled)[0], -TAIL, TAIL)
+    for axis in variable.ordered_axes:
+        lines = np.moveaxis(residuals, axis, 0)
+        products = lines[1:] * lines[:-1]
+        if np.nansum(products) > _WHITE * (
+            pairs := np.count_nonzero(products == products)
+        ) + 3 * np.sqrt(pairs):
+            return False
+    return True
+
+
+def _screen(findings: Findings, joint: LowRank) -> None:
+    subject, variable = findings.subject, findings.subject.variable
+    scaling, findings.windows = subject.scalings[BRANCHES[0]], list(subject.windows)
+    if findings.is_done or not subject.windows:
+        if joint.fit.posterior is not None:
+            findings.screen = Screen(joint, (), np.ones((1,) * variable.order))
+        return
+    first = subject.windows[0]
+    findings.screen = Screen.learn(
+        variable, joint, replace(first, values=scaling.at(first.box).forward(first.values))
+    )
+    if P("SCREEN", 1) == 0:
+        findings.screen = replace(findings.screen, units=findings.screen.units * 1e6)
+    for place, window in enumerate(subject.windows):
+        values = window.values.copy()
+        values.flat[findings.screen.suspects(variable, scaling, window.box, values).places] = np.nan
+        findings.windows[place] = replace(window, values=values)
+
+
+def _try_candidates(
+    job: Job, findings: Findings, branch: str, fitter: Fitter, joint: LowRank
+) -> None:
+    subject, variable = findings.subject, findings.subject.variable
+    index, scaling = subject.holdout.cells.index, subject.scalings[branch]
+    predictors = findings.predictors[branch] = {JOINT: joint}
+    said = findings.said[branch] = {JOINT: joint.predict(Scene(variable, index))}
+    if findings.is_done or not subject.part.has_gaps or index.shape[1] < 10:
+        return
+    windows = [replace(w, values=scaling.at(w.box).forward(w.values)) for w in findings.windows]
+    assert findings.screen is not None
+    sample = findings.screen.believed(variable, subject.scalings[BRANCHES[0]], subject.sample())
+    lesson = Lesson(
+        variable, windows, scaling.scaled(sample), (job.options.seed, job.number(variable))
+    )
+    volume = sum(window.values.size for window in windows) or len(lesson.sample)
+    is_whole = (
+        subject.part is subject.whole and len(subject.part.sample(1)) == subject.part.cells.observed
+    )
+    trial = Trial(
+        f"{branch}/{job.number(variable)}", variable, fitter, lambda: lesson, volume, is_whole
+    )
+    pending = list(_affordable(job, trial, joint))
+    graph: Graph = {}
+    (shared,) = job.engine.keep(graph, [add_task(graph, "lesson", _same, literal(lesson)).key])
+    while ready := [own for own in pending if own.needs is None or own.needs in predictors]:
+        ready = [own for own in ready if not own.is_task][:1] or ready
+        calls = [
+            (
+                _attempt,
+                literal(own.learn),
+                shared,
+                literal(predictors.get(own.needs or "")),
+                literal(index),
+            )
+            for own in ready
+        ]
+        if ready[0].is_task:
+            results = job.driver.once(
+                f"{trial.key}/{ready[0].name}/tried",
+                partial(run_each, job.engine, "candidate", calls),
+            )
+        else:
+            results = [
+                _attempt(ready[0].learn, lesson, predictors.get(ready[0].needs or ""), index)
+            ]
+        for candidate, result in zip(ready, results):
+            pending.remove(candidate)
+            if result is not None:
+                predictors[candidate.name], said[candidate.name] = result[0], Belief(*result[1])
+
+
+def _affordable(job: Job, trial: Trial, joint: LowRank) -> Iterator[Candidate]:
+    """One budget ends the list. It grows more slowly than the data, as a mixture gains less."""
+    left, names = _BUDGET * np.sqrt(trial.volume), {None, JOINT}
+    for candidate in (own for propose in PROPOSERS for own in propose(trial, joint)):
+        if re.search(os.environ.get("SKIP", "^$"), candidate.name):
+            continue
+        is_possible = candidate.needs in names and (
+            trial.lesson.windows or candidate.stage != "local"
+        )
+        if is_possible and job.options.runs(candidate.stage) and candidate.cost <= left:
+            left -= candidate.cost
+            names.add(candidate.name)
+            yield candidate
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _attempt(
+    learn: Any, lesson: Lesson, base: Predictor | None, index: Array
+) -> tuple[Predictor, Belief] | None:
+    """The predictor, and its belief about the hidden cells: each from the window of its own tile."""
+    if (predictor := learn(lesson, base)) is None:
+        return None
+    if not predictor.is_local:
+        return predictor, predictor.predict(Scene(lesson.variable, index))
+    belief = np.zeros((2, index.shape[1]), np.float32)
+    for cells, scene in scenes(lesson.variable, lesson.windows, index):
+        belief[:, cells] = predictor.predict(scene)
+    return predictor, Belief(*belief)

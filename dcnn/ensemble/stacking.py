@@ -1,0 +1,236 @@
+"""Learn a blend from what its members said of the hidden cells."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from dcnn.core.lab import P
+from dcnn.core.records import Array
+from dcnn.data.slices import Slices
+from dcnn.ensemble.blend import Blend, Gate, even_blend, signs, softmax
+from dcnn.predictors.protocol import Belief, Scene
+
+Z90 = 1.6449
+_BORROWED = 30  # cells' worth that a slice takes from the others
+_WILD = P(
+    "WILD", 6.0
+)  # standard deviations: an error beyond that says more of the cell than of the members
+_FAVOUR = P("FAVOUR", 4.0)  # a member's weight starts as this power of the best error over its own
+# How far the evidence may be expected to move a logit: of a member, by a feature, in a slice.
+_LEEWAY = (P("LW0", 1.0), P("LW1", 0.4), P("LW2", 0.5))
+_NEGLIGIBLE = P("NEGL", 0.02)  # a weight that does not pay for its member's work
+_TAIL = 5  # degrees of freedom of the errors, when their scale is learnt
+
+
+@dataclass(frozen=True)
+class Tests:
+    """The hidden cells that may choose."""
+
+    scene: Scene
+    slices: Slices  # whose cells hold the true values
+    features: Array  # (features, cells); none for predictors without neighbours
+    weights: Array  # with which they stand for the real gaps
+    stamps: Array
+
+    @cached_property
+    def evidence(self) -> float:
+        """As how many independent cells they count."""
+        sizes = np.bincount(self.stamps, self.weights > 0)
+        return float(np.sqrt(sizes).sum() / np.mean(self.weights**2))
+
+    def pooled(self, values: Array) -> Array:
+        """Each slice's weighted mean, pulled towards that of all."""
+        total, count = (self.slices.total(self.weights * own) for own in (values, 1))
+        borrowed = _BORROWED * np.sqrt(len(values) / self.evidence)
+        return (total + borrowed * np.average(values, weights=self.weights)) / (count + borrowed)
+
+
+Width = Callable[[Tests, Array], Array]  # from errors in deviations, a factor per slice
+
+
+def by_variance(tests: Tests, scores: Array) -> Array:
+    """Right for undoing a transform."""
+    usual = np.quantile(np.abs(scores), 0.9) / Z90
+    return np.sqrt(tests.pooled(np.minimum(scores**2, (_WILD * usual) ** 2)))
+
+
+def by_coverage(tests: Tests, scores: Array) -> Array:
+    """So that 90% of the errors lie within 1.645 deviations."""
+
+    def needed(cells: Array | slice) -> float:
+        level = min(0.9 * (1 + 1 / len(own := np.abs(scores[cells]))), 1)
+        found = np.quantile(own, level, method="inverted_cdf", weights=tests.weights[cells])
+        return float(np.log(np.clip(found / Z90, 0.05, 20)))
+
+    slices, pooled = tests.slices, needed(slice(None)) * len(scores) / (len(scores) + 5)
+    logs, counts = np.full(slices.counts.size, pooled), slices.counts.ravel()
+    for number in np.flatnonzero((counts >= _BORROWED) & (counts < len(scores))):
+        trust = counts[number] / (
+            counts[number] + _BORROWED * np.sqrt(len(scores) / tests.evidence)
+        )
+        logs[number] += trust * (needed(slices.numbers == number) - pooled)
+    return np.exp(logs).reshape(slices.shape)
+
+
+def learn_blend(
+    tests: Tests, said: Mapping[str, Belief], least_gain: float, width: Width, has_signs: bool
+) -> Blend:
+    """Of members that remove at least the share `least_gain` of the squared error. The first
+    stays in any case if there is a choice of signs."""
+    blend, truth = even_blend(list(said), tests.scene.variable.order), tests.slices.cells.values
+    if len(truth) < 3:
+        return blend.only([0])
+    means, deviations = (np.array(own) for own in zip(*said.values()))
+    errors, deviations = means - truth, deviations + np.finfo(deviations.dtype).tiny
+    if has_signs:
+        scores = np.abs(errors) / deviations
+        blend = replace(
+            blend, bars=replace(blend.bars, gains=np.quantile(scores, 0.8, axis=1) + 1e-9)
+        )
+    if len(said) > 1:
+        kept, gate = _Stack(tests, errors, deviations * blend.bars.gains[:, None]).learn(
+            least_gain, has_signs
+        )
+        blend = blend.only(kept)
+        shift = gate.trust * np.log(blend.bars.gains).reshape(-1, *[1] * tests.scene.variable.order)
+        blend = replace(blend, gate=replace(gate, offsets=gate.offsets - shift))
+    beliefs = [said[name] for name in blend.members]
+    mean, deviation, spread = blend.mixed(tests.scene, beliefs, lambda: tests.features)
+    scores = (mean - truth) / (deviation + np.finfo(deviation.dtype).tiny)
+    bars = blend.bars
+    if has_signs:
+        own = signs(mean, deviation, spread, tests.features)
+        if (slopes := _widening(tests, own, scores)) is not None:
+            ends = np.quantile(own, [0.001, 0.999], axis=1).astype(np.float32)
+            bars = replace(bars, slopes=slopes, ends=ends)
+            scores = scores * np.exp(-slopes @ np.clip(own, *ends[:, :, None]))
+    return replace(blend, bars=replace(bars, widths=width(tests, scores)))
+
+
+def _standardised(features: Array) -> tuple[Array, Array, Array]:
+    centres, scales = features.mean(axis=1), features.std(axis=1) + 0.05
+    return (features - centres[:, None]) / scales[:, None], centres, scales
+
+
+def _widening(tests: Tests, own: Array, scores: Array) -> Array | None:
+    """The slopes of the log-deviation, by Fisher scoring. None if they are no better than chance."""
+    (design, _, scales), share = _standardised(own), tests.evidence / len(scores)
+    information = 2 * _TAIL / (_TAIL + 3)
+    hessian = information * share * design @ design.T + np.eye(len(design)) / P("LWB", 0.3) ** 2
+    slopes, logs = (
+        np.zeros(len(design)),
+        np.full(len(scores), np.log(np.mean(np.abs(scores)) + 1e-30), np.float32),
+    )
+    for _ in range(P("WIT", 8)):
+        squares = (scores * np.exp(-logs)) ** 2
+        pulls = (_TAIL + 1) * squares / (_TAIL + squares) - 1
+        step = np.linalg.solve(hessian, share * design @ pulls - slopes / P("LWB", 0.3) ** 2)
+        slopes += step
+        logs += step.astype(np.float32) @ design
+        logs += (
+            tests.slices.spread(tests.slices.total(pulls) / (tests.slices.counts + _BORROWED))
+            / information
+        )
+        if np.abs(step).max() < 0.01 and abs(pulls.mean()) < 0.05:
+            break
+    is_real = slopes @ hessian @ slopes > 2 * len(design) and np.std(slopes @ design) > 0.05
+    return slopes / scales if is_real else None
+
+
+class _Stack:
+    """The gate whose mixture has the least squared error, as far as the evidence bears it out."""
+
+    def __init__(self, tests: Tests, errors: Array, deviations: Array) -> None:
+        self.tests, slices = tests, tests.slices
+        # Noisy cells count more than quiet ones, as they do in an RMSE, but less than in proportion.
+        usual = np.exp(np.log(deviations).mean(axis=0))
+        best = np.abs(errors).min(axis=0) / usual
+        unit = usual ** P("HET", 0.5) * np.maximum(
+            best / (_WILD * np.quantile(best, 0.9) + 1e-30), 1
+        )
+        errors = errors / unit
+        errors /= slices.spread(
+            np.min([slices.mean(np.abs(own)) for own in errors], axis=0)
+            + 1e-3 * np.abs(errors).mean()
+            + 1e-300
+        )
+        self.errors = (errors * np.sqrt(tests.weights)).astype(np.float32)
+        self.logs = np.log(deviations / usual).astype(np.float32)
+        self.design, self.centres, self.scales = _standardised(tests.features)
+
+    def learn(self, least_gain: float, keeps_first: bool) -> tuple[list[int], Gate]:
+        members = list(range(len(self.errors)))
+        numbers, logits = self._fit(members)
+        weights = softmax(logits)
+        shares = np.maximum(
+            weights.mean(axis=1), [np.max(self.tests.pooled(own)) for own in weights]
+        )
+        kept, least = list(members), self._loss(members, logits)
+        for member in np.argsort(shares)[:-1]:
+            others = [k for k in kept if k != member]
+            loss = self._loss(others, logits[others])
+            if loss < least * (
+                1 + (max(least_gain, 1e-3) if shares[member] < _NEGLIGIBLE else least_gain)
+            ):
+                kept, least = others, loss
+        if len(kept) < len(members):
+            numbers, _ = self._fit(kept)
+        offsets, slopes, own, trust = self._split(numbers, len(kept))
+        slopes = slopes / self.scales
+        offsets = (offsets - slopes @ self.centres)[:, None] + own
+        return kept, Gate(offsets.reshape(-1, *self.tests.slices.shape), slopes, trust)
+
+    def _loss(self, members: list[int], logits: Array) -> float:
+        return float(np.mean(np.sum(softmax(logits) * self.errors[members], axis=0) ** 2))
+
+    def _split(self, numbers: Array, count: int) -> tuple[Array, Array, Array, float]:
+        table = numbers[:-1].reshape(count, -1)
+        return (
+            table[:, 0],
+            table[:, 1 : 1 + len(self.design)],
+            table[:, 1 + len(self.design) :],
+            float(numbers[-1]),
+        )
+
+    def _fit(self, members: list[int]) -> tuple[Array, Array]:
+        from scipy.optimize import minimize  # slow to import
+
+        errors, logs, slices = self.errors[members], self.logs[members], self.tests.slices
+        logs = logs - (levels := logs.mean(axis=1, keepdims=True))
+        widths = [1, len(self.design), slices.counts.size]
+        leeway = np.append(np.tile(np.repeat(_LEEWAY, widths), len(members)), P("LWT", 0.7))
+        start = np.zeros((len(members), sum(widths)))
+        start[:, 0] = -_FAVOUR * np.log(np.mean(errors**2, axis=1) + 1e-30)
+        start = np.append(start, P("TRUST", 1.0))
+
+        def logits_at(numbers: Array) -> Array:
+            offsets, slopes, own, trust = self._split(numbers.astype(np.float32), len(members))
+            tables = own + offsets[:, None]
+            return (
+                (tables if own.shape[1] == 1 else tables[:, slices.numbers])
+                + slopes @ self.design
+                - trust * logs
+            )
+
+        def objective(steps: Array) -> tuple[float, Array]:
+            weights = softmax(logits_at(start + leeway * steps))
+            mixed = np.sum(weights * errors, axis=0)
+            total = float(mixed @ mixed) + 1e-30
+            pulls = weights * (errors - mixed) * (mixed * np.float32(self.tests.evidence / total))
+            by_slice = np.array([slices.total(row).ravel() for row in pulls])
+            gradient = np.append(
+                np.c_[by_slice.sum(axis=1), pulls @ self.design.T, by_slice], -np.vdot(pulls, logs)
+            )
+            return (
+                self.tests.evidence * np.log(total) + steps @ steps
+            ) / 2, leeway * gradient + steps
+
+        steps = minimize(
+            objective, 0 * start, jac=True, method="L-BFGS-B", options={"maxfun": P("MAXF", 40)}
+        ).x
+        numbers = start + leeway * steps
+        logits = logits_at(numbers)
+        numbers[: -1 : sum(widths)] += numbers[-1] * levels[:, 0]
+        return numbers, logits

@@ -1,0 +1,110 @@
+"""The part of the data on which all choices are made, with its hidden cells."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from dcnn.core.cells import Cells
+from dcnn.core.moving import Move
+from dcnn.core.problem import Problem, Variable
+from dcnn.core.scaling import Scaling
+from dcnn.data import transforms
+from dcnn.data.bundles import among
+from dcnn.data.excerpts import Excerpt
+from dcnn.data.holdout import Holdout, hold_out
+from dcnn.data.preparing import Prepared
+from dcnn.data.training import TrainingSet
+from dcnn.data.windows import Window
+from dcnn.engine.job import Job
+from dcnn.lowrank.fitting import Fitter
+from dcnn.lowrank.validation import Validation
+
+BRANCHES = ("first", "second")  # the scalings of a variable, by name
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One variable under study."""
+
+    whole: Prepared
+    part: Prepared  # the same, or an excerpt of it
+    whole_scalings: dict[str, Scaling]  # by branch
+    scalings: dict[str, Scaling]  # on the rows of the part
+    holdout: Holdout
+    seen: list[Window]  # with the hidden cells
+
+    @property
+    def variable(self) -> Variable:
+        return self.part.variable
+
+    @cached_property
+    def windows(self) -> list[Window]:
+        return [window.without(self.holdout.hidden) for window in self.seen]
+
+    def scaled(self, branch: str, cells: Cells) -> Cells:
+        return of_branch(self.scalings, branch).scaled(cells)
+
+    def sample(self) -> Cells:
+        cells = self.part.sample(1).sorted()
+        return cells.select(~among(cells, self.holdout.hidden))
+
+
+@dataclass(frozen=True)
+class Study:
+    job: Job
+    subjects: list[Subject]
+    excerpt: Excerpt | None
+
+    @classmethod
+    def of(cls, job: Job, items: list[Prepared]) -> "Study":
+        options = job.options
+        # Only a posterior can take on the rows that an excerpt leaves out.
+        excerpt = Excerpt.of(items) if options.runs("bayes") and options.radius is None else None
+        parts = excerpt.prepared(job) if excerpt else items
+        windows = [part.windows() for part in parts]
+        holdouts = job.driver.once("holdout", partial(hold_out, job, parts, windows))
+        problem, subjects = Problem(tuple(item.variable for item in items)), []
+        narrowing = Move({excerpt.dim: excerpt.rows} if excerpt else {})
+        for item, part, holdout, seen in zip(items, parts, holdouts, windows):
+            own = dict(
+                zip(BRANCHES, transforms.scalings(problem, item.variable, item.survey, options))
+            )
+            narrow = {
+                branch: narrowing.tables(scaling, item.variable) for branch, scaling in own.items()
+            }
+            subjects.append(Subject(item, part, own, narrow, holdout, seen))
+        return cls(job, subjects, excerpt)
+
+    @property
+    def observed(self) -> int:
+        return sum(subject.whole.cells.observed for subject in self.subjects)
+
+    def placed(self, item: Prepared, cells: Cells) -> Cells:
+        """Cells of the study, among all rows of a variable."""
+        return self.excerpt.placed(cells, item.variable) if self.excerpt else cells
+
+    def fitter(self, branch: str, height: int) -> Fitter:
+        """For a rung below the last."""
+        views = [
+            (s.part.rung(height), of_branch(s.scalings, branch), s.holdout.hidden)
+            for s in self.subjects
+        ]
+        cells = {
+            s.variable.name: s.scaled(branch, s.holdout.cells.select(~s.holdout.is_audit))
+            for s in self.subjects
+        }
+        return Fitter(
+            self.job,
+            TrainingSet.load(self.job.engine, views, self.job.driver, self.observed),
+            Validation(cells),
+        )
+
+    def last_fitter(self, branch: str) -> Fitter:
+        views = [(s.whole.cells, of_branch(s.whole_scalings, branch), None) for s in self.subjects]
+        return Fitter(
+            self.job, TrainingSet.load(self.job.engine, views, self.job.driver, self.observed), None
+        )
+
+
+def of_branch(scalings: dict[str, Scaling], branch: str) -> Scaling:
+    """A variable with one scaling keeps that in the fits of other variables' second."""
+    return scalings.get(branch, scalings[BRANCHES[0]])

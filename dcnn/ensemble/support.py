@@ -1,0 +1,150 @@
+"""How much the data say about a cell. Weights and error bars are functions of it.
+
+A cell's *depth* along an ordered axis is the distance to the nearest observed cell. Along another,
+it is the fibre's length over its observed cells.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dcnn.core.cells import look_up
+from dcnn.core.grid import Box
+from dcnn.core.moving import Move
+from dcnn.core.problem import Variable
+from dcnn.core.records import Array, record
+from dcnn.data.tiling import SHORT
+from dcnn.data.windows import Window
+from dcnn.kernels import gaps
+from dcnn.predictors.protocol import Scene
+
+_NEAR = 32  # cells that make a neighbourhood
+_EXPECTED, _MET = 20, 2  # two columns are apart if so many rows should have both, and no more do
+
+
+@record
+class Support:
+    """How far the hidden cells went."""
+
+    deepest: Array  # per axis, short of `gaps.FAR`
+    has_empty: Array  # per axis: some lay in a fibre without any observed cell
+    islands: Array  # table over the last axis: those of two islands were never observed together
+
+    @classmethod
+    def of(cls, depths: Array, windows: Sequence[Window], variable: Variable) -> "Support":
+        is_empty = depths == gaps.FAR
+        deepest = np.where(is_empty, 1, depths).max(axis=1, initial=1)
+        return cls(deepest, is_empty.any(axis=1), _islands(variable, windows))
+
+    def moved(self, move: Move, variable: Variable) -> "Support":
+        return replace(self, islands=move.table(self.islands, variable.dims))
+
+    def features(self, depths: Array, roughness: Array) -> Array:
+        """(features, cells). Beyond what was tested, they stay as they were at its end."""
+        is_empty = (depths == gaps.FAR) & self.has_empty[:, None]
+        logs = np.log(np.minimum(depths, self.deepest[:, None]), dtype=np.float32)
+        return np.vstack([logs * ~is_empty, is_empty, roughness], dtype=np.float32)
+
+    def doubt(self, scene: Scene, tables: Sequence[Array]) -> Array | None:
+        """0 for cells within what was tested, and towards 1 far beyond. None if all are within."""
+        doubts = None
+        for depths, deepest, has_empty in zip(tables, self.deepest, self.has_empty):
+            if depths.max() > deepest:
+                own = np.float32(1 - deepest / np.maximum(depths, deepest))
+                own = scene.pick(own * (depths < gaps.FAR) if has_empty else own)
+                doubts = own if doubts is None else np.maximum(doubts, own)
+        return doubts
+
+    def are_unlinked(self, scene: Scene) -> Array | None:
+        """Cells whose row has values, but none that was ever observed together with their column."""
+        if self.islands.size == 1:
+            return None
+        box, values = scene.window
+        islands, observed = (
+            look_up(self.islands, box).ravel(),
+            (values == values).astype(np.float32),
+        )
+        is_linked = observed @ (islands[:, None] == islands).astype(np.float32) > 0
+        return scene.pick(~is_linked & observed.any(axis=-1, keepdims=True))
+
+
+def depth_tables(variable: Variable, box: Box, observed: Array) -> list[Array]:
+    """Per axis, the depths in a form that broadcasts to the box."""
+    tables = []
+    for axis, (side, length) in enumerate(zip(box, variable.shape)):
+        if axis in variable.ordered_axes:  # where the box ends, the data may go on
+            tables.append(gaps.depth(observed, axis, (side.start > 0, side.stop < length)))
+        else:
+            counts = observed.sum(axis, np.int32, keepdims=True)
+            spacing = np.float32(observed.shape[axis]) / np.maximum(counts, 1)
+            tables.append(np.where(counts > 0, spacing, gaps.FAR))
+    return tables
+
+
+def roughness(scene: Scene) -> Array:
+    """The logarithm of how much neighbours differ around each cell, over what is usual for them.
+    It is 0 where none is near."""
+    from scipy.ndimage import uniform_filter  # slow to import
+
+    (_, values), variable = scene.window, scene.variable
+    if not (axes := variable.ordered_axes):
+        return np.zeros(len(scene))
+    sums, counts = np.zeros((2, *values.shape), np.float32)
+    for axis in axes:
+        steps = np.abs(np.diff(values, axis=axis, append=np.float32(np.nan)))
+        counts += steps == steps
+        sums += np.fmax(steps, 0)
+    others = tuple(k for k in range(values.ndim) if k not in variable.quantity_axes)
+    sums /= sums.sum(others, keepdims=True) / (counts.sum(others, keepdims=True) + 1) + 1e-30
+    side = 2 * round(_NEAR ** (1 / len(axes)) / 2) + 1
+    near = (scene.pick(uniform_filter(own, side, axes=axes)) for own in (sums, counts))
+    return np.log(np.divide(*(np.maximum(own, 0) + 2 / _NEAR for own in near)))
+
+
+def matching(hidden: Array, real: Array) -> Array:
+    """Weights that make hidden cells stand for the real gaps, from the (features, cells) of both.
+
+    Each real gap hands its share to the hidden cells that are most like it.
+    """
+    if not (hidden.shape[1] and real.shape[1]):
+        return np.ones(hidden.shape[1])
+    steps = np.round(np.hstack([hidden, real])).astype(np.int64)
+    keys = np.random.default_rng(0).integers(2**40, size=len(steps)) @ steps
+    _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
+    has, wants = (
+        np.bincount(own, minlength=len(first)) for own in np.split(kinds, [hidden.shape[1]])
+    )
+    offered, lacking = np.flatnonzero(has), np.flatnonzero(wants * (has == 0))
+    distances = sum(np.abs(row[first[lacking], None] - row[first[offered]]) for row in steps)
+    np.add.at(wants, offered[np.argmin(distances, axis=1)], wants[lacking])
+    # A kind with one or two hidden cells must not speak for many gaps.
+    weights = ((wants * hidden.shape[1] / real.shape[1] + 0.1) / (has + 2))[
+        kinds[: hidden.shape[1]]
+    ]
+    return weights / weights.mean()
+
+
+def _islands(variable: Variable, windows: Sequence[Window]) -> Array:
+    count, islands = variable.shape[-1], np.zeros((1,) * variable.order, int)
+    if (
+        not windows
+        or variable.order == 1
+        or windows[0].values.shape[-1] != count
+        or count > 4 * SHORT
+    ):
+        return islands
+    rows = [(own.values == own.values).reshape(-1, count).astype(np.float32) for own in windows]
+    met = sum(own.T @ own for own in rows)
+    is_apart = (met <= _MET) & (
+        np.outer(met.diagonal(), met.diagonal()) >= _EXPECTED * sum(map(len, rows))
+    )
+    if not is_apart.any():
+        return islands
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
+    is_seen = met.diagonal() > 0
+    found, labels = connected_components(met > _MET)
+    return (
+        labels.reshape(*islands.shape[1:], -1) if len(np.unique(labels[is_seen])) > 1 else islands
+    )

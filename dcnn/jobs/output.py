@@ -1,0 +1,131 @@
+"""The last stage: fill and store the output, chunk by chunk."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from dcnn.core.grid import Box
+from dcnn.core.records import Array
+from dcnn.data.sources import Source
+from dcnn.engine.batches import in_batches
+from dcnn.engine.files import Place
+from dcnn.engine.job import Job
+from dcnn.engine.scheduler import Graph, literal, run_each
+from dcnn.ensemble.ensemble import Ensemble
+from dcnn.ensemble.filling import Tile
+from dcnn.io import writing
+from dcnn.io.describing import SUFFIXES, Description
+from dcnn.io.groups import COLUMNS
+from dcnn.io.labelling import with_fills
+from dcnn.io.outputs import Destination
+from dcnn.io.restoring import Restorer, listed_arrays
+from dcnn.jobs.session import reserve
+
+
+def deliver(
+    job: Job,
+    description: Description,
+    fills: Mapping[str, tuple[Ensemble, Source]],
+    names: Sequence[str],
+    gappy: Collection[str],
+    destination: Destination | None,
+) -> tuple[xr.Dataset, dict[str, Array]]:
+    """Write the data with the arrays `names` filled, from each variable's ensemble and its staged
+    values. Gives the same data, lazily from the input, and the counts of flags that are known."""
+    layout, values, dataset = description.layout, description.values, description.dataset
+    if destination:
+        job.driver.enter("write", 0.9, 1)
+    arrays, restorers = {}, []
+    for variable, (ensemble, staged) in fills.items():
+        own = [name for name in ensemble.variable.members if name in names]
+        if staged.is_listed:
+            arrays |= {name: listed_arrays(layout, name, ensemble, values[name]) for name in own}
+            continue
+        for name in own:
+            zeros = (
+                da.zeros(dataset[name].shape, dtype=kind) for kind in (values[name].dtype, np.int8)
+            )
+            arrays[name] = [dataset[name].data, *zeros]
+        if dtypes := {name: values[name].dtype for name in own if name in gappy}:
+            restorers.append(Restorer(layout, ensemble, staged, dtypes))
+            arrays |= replace(restorers[-1], source=description.sources[variable]).lazy_arrays()
+    # A table is in memory anyway, and each of its views would fill it anew.
+    tabled = {name: own for name, own in arrays.items() if COLUMNS in dataset[name].encoding}
+    dataset = with_fills(
+        dataset, dict(sorted((arrays | da.compute(tabled, scheduler="threads")[0]).items()))
+    )
+    if destination and destination.is_one_store:
+        return dataset, _write(job, dataset, restorers, destination.path)
+    if destination:
+        destination.write(dataset, names, partial(reserve, job))
+    return dataset, _each_chunk(
+        job, "count", [r for r in restorers if r.ensemble.variable.max_gaps], _count
+    )
+
+
+def _write(
+    job: Job, dataset: xr.Dataset, restorers: Sequence[Restorer], output: str
+) -> dict[str, Array]:
+    """Write `dataset`, with the restorers' members filled from their staged values.
+
+    Returns, for each of those, the count of each flag.
+    """
+    assert job.workspace is not None
+    store = job.workspace.place("output") / "result.zarr"
+
+    def start() -> None:
+        job.driver.forget(*(_state("write", job, own) for own in restorers))  # an earlier store's
+        pending = [array for own in restorers for name in own.dtypes for array in _arrays(name)]
+        writing.start_store(dataset, str(store), pending)
+
+    if not store.exists():  # an earlier attempt may have moved it
+        job.driver.forget("store")
+    job.driver.once("store", start)
+    counts = _each_chunk(job, "write", restorers, partial(_store, store))
+    reserve(job, output)
+    writing.publish(str(store), output)
+    return counts
+
+
+def _arrays(name: str) -> list[str]:
+    return [name, *(name + suffix for suffix in SUFFIXES)]
+
+
+def _store(store: Place, boxes: dict[str, Box], tiles: dict[str, Tile]) -> Array:
+    return np.array(
+        [writing.store_tile([store / a for a in _arrays(n)], boxes[n], tiles[n]) for n in boxes]
+    )
+
+
+def _count(boxes: dict[str, Box], tiles: dict[str, Tile]) -> Array:
+    return np.array([writing.count_flags(tiles[name]) for name in boxes])
+
+
+def _state(label: str, job: Job, restorer: Restorer) -> str:
+    return f"{label}/{job.number(restorer.ensemble.variable)}"
+
+
+def _each_chunk(
+    job: Job, label: str, restorers: Sequence[Restorer], use: Callable[..., Array]
+) -> dict[str, Array]:
+    def work(own: Restorer, batch: list[Box], so_far: Array | None) -> Array:
+        graph: Graph = {}
+        axes = {name: own.layout.members[name].axes for name in own.dtypes}
+        boxes = [{name: tuple(chunk[k] for k in axes[name]) for name in axes} for chunk in batch]
+        calls = [(use, literal(box), tiles) for box, tiles in zip(boxes, own.tasks(graph, batch))]
+        job.count_read(own.ensemble.variable, len(batch) / len(own.chunks))
+        return np.sum(run_each(job.engine, label, calls, graph), axis=0) + (
+            0 if so_far is None else so_far
+        )
+
+    counts: dict[str, Array] = {}
+    for own in restorers:
+        name, chunks = _state(label, job, own), own.chunks.boxes()
+        counts |= zip(
+            own.dtypes, in_batches(job.driver, name, chunks, job.engine.threads, partial(work, own))
+        )
+    return counts

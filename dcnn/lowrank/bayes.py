@@ -1,0 +1,161 @@
+"""The Bayesian refit: variational Bayes with Gaussian rows, one sweep over the dimensions a step.
+
+It learns how far to shrink each atom, and the noise. It needs no kernel of its own: second
+moments stand in for outer products.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from dcnn.core.fit import Fit
+from dcnn.core.lab import P
+from dcnn.core.records import Array, record
+from dcnn.core.stop import Stop
+from dcnn.data.training import Moments, TrainingSet
+from dcnn.kernels import packed
+from dcnn.lowrank.likelihoods import Likelihood, working_set
+from dcnn.lowrank.momentum import Momentum, pushed
+from dcnn.lowrank.posterior import posterior_of
+from dcnn.lowrank.priors import chain_precision, learn_noise, learn_prior, row_tightness
+from dcnn.lowrank.pruning import pruned
+from dcnn.lowrank.refine import row_system
+
+_CHAIN_SWEEPS = 4
+_SETTLED = P(
+    "SETTLED", 0.005
+)  # how far a pass may move the fit: squared, and in units of its own doubt
+_DRAG = 2e-5  # towards the last estimate: float32 sums can leave a system just short of definite
+
+
+@record
+class BayesState:
+    fit: Fit
+    sweeps: int = 0
+    stop: Stop | None = None
+    counts: dict[str, Array] = field(default_factory=dict)  # of the cells in each row
+    momentum: Momentum | None = None
+
+
+@dataclass(frozen=True)
+class Bayes:
+    data: TrainingSet
+    likelihood: Likelihood
+    sweeps: int
+    atom_limit: int
+    has_new_cells: bool = False  # they would pass for noise until their rows have seen them
+
+    def step(self, state: BayesState) -> BayesState:
+        fit, counts, sweeps = state.fit, dict(state.counts), state.sweeps + 1
+        data, lengths = working_set(self.data, fit, self.likelihood), fit.problem.lengths
+        # A long dimension may have new rows, and those must be solved before the others.
+        rounds = sorted(fit.problem.rounds(), key=lambda dims: -max(map(lengths.__getitem__, dims)))
+        numbers, is_settled = sum(lengths.values()) * fit.atoms + 1, False
+        for round_ in rounds:
+            moments, before = data.moments(round_, fit), fit
+            for dim, users in round_.items():
+                counts[dim] = np.sum([moments[v].cells for v in users], axis=0)
+                fit = update_rows(fit, dim, {v: moments[v] for v in users})
+                fit = _update_prior(fit, dim, counts[dim] > 0)
+                for v in users:
+                    fit = _update_variable(fit, v, dim, moments[v], sweeps > self.has_new_cells)
+            shift = sum(_shift(before, fit, v, d, moments[v]) for d in round_ for v in round_[d])
+            if is_settled := sweeps > 1 and shift < _SETTLED * numbers:
+                break
+        is_last = is_settled or sweeps >= self.sweeps
+        if is_last or sweeps % 2 == 0:  # new atoms need a sweep to grow
+            atoms, fit = fit.atoms, pruned(fit, self.data.observed, self.atom_limit)
+            is_settled &= fit.atoms == atoms
+        if is_settled or sweeps >= self.sweeps:
+            return BayesState(
+                fit, sweeps, Stop.CONVERGED if is_settled else Stop.STEP_LIMIT, counts
+            )
+        fit, momentum = pushed(fit, state.momentum) if P("MOM", 1) else (fit, None)
+        return BayesState(fit, sweeps, None, counts, momentum)
+
+
+def update_rows(fit: Fit, dim: str, moments: dict[int, Moments]) -> Fit:
+    """The posterior of one dimension's rows, given everything else."""
+    posterior, systems = posterior_of(fit), []
+    for v, sums in moments.items():
+        axis = fit.problem.variables[v].dims.index(dim)
+        precision = (posterior.noise_levels[v] * posterior.noise_factors[v][axis])[:, None]
+        terms = row_system(sums, fit.weights[v], posterior.weight_seconds[v])
+        systems.append([np.multiply(term, precision, out=term) for term in terms])
+    gram, target = (sum(terms[1:], terms[0]) for terms in zip(*systems))
+    prior = posterior.priors[dim]
+    diagonal, links = chain_precision(prior, fit.problem.positions[dim])
+    rows = fit.factors[dim].copy()
+    tightness = row_tightness(prior, rows[:, :-1], packed.diagonal(posterior.seconds[dim])[:, :-1])
+    diagonal = diagonal * tightness
+    links = None if links is None else links * np.sqrt(tightness[1:] * tightness[:-1])
+    drag = _DRAG * packed.diagonal(gram)[:, :-1]
+    target += diagonal * prior.mean + drag * rows[:, :-1]
+    diagonal = diagonal + drag
+    factors = packed.factorise(gram, diagonal)
+    if links is None:
+        rows[:, :-1] = packed.solve(factors, target)
+    else:  # odd rows given the even ones, and back
+        for parity in [0, 1] * _CHAIN_SWEEPS:
+            centred, pulled = rows[:, :-1] - prior.mean, target.copy()
+            pulled[1:] += links * centred[:-1]
+            pulled[:-1] += links * centred[1:]
+            rows[parity::2, :-1] = packed.solve(factors, pulled)[parity::2]
+    seconds = packed.outer(rows)
+    seconds[:, : packed.length(fit.atoms)] += packed.invert(gram, diagonal)
+    posterior = replace(posterior, seconds=posterior.seconds | {dim: seconds})
+    return replace(fit, factors=fit.factors | {dim: rows}, posterior=posterior)
+
+
+def _update_prior(fit: Fit, dim: str, is_known: Array) -> Fit:
+    posterior = posterior_of(fit)
+    if not is_known.any():
+        return fit
+    squares = packed.diagonal(posterior.seconds[dim])[:, :-1].astype(np.float64)
+    prior = learn_prior(fit.factors[dim][:, :-1], squares, fit.problem.positions[dim], is_known)
+    return replace(fit, posterior=replace(posterior, priors=posterior.priors | {dim: prior}))
+
+
+def _update_variable(fit: Fit, v: int, dim: str, moments: Moments, learns_noise: bool) -> Fit:
+    """One variable's weights, then its noise along `dim`, from the same moments."""
+    posterior, axis = posterior_of(fit), fit.problem.variables[v].dims.index(dim)
+    gram, cross = moments.gram * posterior.seconds[dim], moments.cross * fit.factors[dim]
+    precision = posterior.noise_levels[v] * posterior.noise_factors[v][axis]
+    # Each weight has its own prior variance, so a variable can leave an atom to the others.
+    ridges = 1 / (packed.diagonal(posterior.weight_seconds[v]) + 1e-12)
+    ridges[-1] = 1e-2
+    hessian = (precision @ gram)[None]
+    drag = _DRAG * packed.diagonal(hessian)[0]
+    ridges, target = ridges + drag, precision @ cross + drag * fit.weights[v]
+    mean = packed.solve(packed.factorise(hessian, ridges), target[None])[0]
+    second = packed.invert(hessian, ridges)[0] + packed.pack(np.outer(mean, mean))
+
+    posterior = replace(
+        posterior, weight_seconds=np.array(_with(posterior.weight_seconds, v, second))
+    )
+    if learns_noise:
+        squares = gram @ (second * packed.multiplicity(len(mean)))
+        level, factors = learn_noise(moments.square - 2 * cross @ mean + squares, moments.cells)
+        if axis in fit.problem.variables[v].map_axes:  # error bars would show its rows and columns
+            factors = np.ones(len(factors))
+        own = _with(posterior.noise_factors[v], axis, factors)
+        posterior = replace(
+            posterior,
+            noise_levels=np.array(_with(posterior.noise_levels, v, level)),
+            noise_factors=_with(posterior.noise_factors, v, own),
+        )
+    return replace(fit, weights=np.array(_with(fit.weights, v, mean)), posterior=posterior)
+
+
+def _shift(before: Fit, fit: Fit, v: int, dim: str, moments: Moments) -> float:
+    """How far a pass has moved a variable's cells: the sum of squares, in units of the noise."""
+    posterior, axis = posterior_of(fit), fit.problem.variables[v].dims.index(dim)
+    steps = packed.outer(
+        fit.factors[dim] * fit.weights[v] - before.factors[dim] * before.weights[v]
+    )
+    squares = (steps * moments.gram) @ packed.multiplicity(fit.atoms + 1)
+    return posterior.noise_levels[v] * squares @ posterior.noise_factors[v][axis]
+
+
+def _with(items: tuple | Array, place: int, item: object) -> tuple:
+    return (*items[:place], item, *items[place + 1 :])

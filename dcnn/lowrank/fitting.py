@@ -1,0 +1,131 @@
+"""Fit some variables together: on the lower rungs with cells hidden, and at last on all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from math import sqrt
+
+import numpy as np
+
+from dcnn.core.fit import Fit
+from dcnn.core.lab import P
+from dcnn.core.options import MOST_ATOMS, Options
+from dcnn.core.problem import Problem
+from dcnn.core.records import Array, record
+from dcnn.core.stop import Stop
+from dcnn.data.training import TrainingSet
+from dcnn.engine.job import Job
+from dcnn.lowrank.frank_wolfe import EXACT, ROUGH, SETTLED, ConvexState, Effort, FrankWolfe
+from dcnn.lowrank.growth import Grown, Growth
+from dcnn.lowrank.likelihoods import heavy_tailed
+from dcnn.lowrank.norms import Norm
+from dcnn.lowrank.path import Path
+from dcnn.lowrank.posterior import with_posterior
+from dcnn.lowrank.textbook import Textbook
+from dcnn.lowrank.validation import Validation
+from dcnn.lowrank.weights import Iterate
+
+_WORK_PER_PASS = 6e8  # multiply-adds that the default limit of atoms aims at
+_DEFAULT_ATOMS = (32, 64)  # at least and at most
+_ROW_MEMORY = 2**30  # bytes for one copy of every row's packed matrix
+_SWEEPS = (3, 30)  # at least and at most, for a fit to settle
+_WORK_TO_SETTLE = P("WTS", 2e9)  # multiply-adds per dimension
+_BULK = 0.97  # of the validation errors, so that a few spikes steer nothing
+
+
+def most_atoms(problem: Problem, options: Options, observed: float) -> int:
+    """A pass costs the square of the atoms, in time per cell and in memory per row."""
+    if options.rank is not None:
+        return options.rank
+    affordable = np.clip(sqrt(2 * _WORK_PER_PASS / observed), *_DEFAULT_ATOMS)
+    wanted = affordable if options.radius is None else MOST_ATOMS
+    return max(int(min(wanted, sqrt(_ROW_MEMORY / 4 / sum(problem.lengths.values())))), 1)
+
+
+def work_of_a_pass(cells: float, atoms: int) -> float:
+    """In multiply-adds. Reading a cell costs as much as 8 more atoms would."""
+    return cells * (atoms + 8) ** 2 / 2
+
+
+@record
+class Ending:
+    """How a fit stopped."""
+
+    stop: Stop | None  # why it took no more atoms; None if it was never meant to
+    is_settled: bool = True
+    has_outliers: bool = True  # if not, its likelihood weighed no cell down
+    trace: tuple[tuple[float, float], ...] = ()  # of a convex fit: passes and objective
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Fits the variables of `data`. Each fit's states are kept under its own `key`."""
+
+    job: Job
+    data: TrainingSet
+    validation: Validation | None  # the last rung has none
+
+    def only(self, names: Sequence[str]) -> "Fitter":
+        return replace(self, data=self.data.only(names))
+
+    @property
+    def atom_limit(self) -> int:
+        return most_atoms(self.job.problem, self.job.options, self.data.observed.sum())
+
+    def growth(self, key: str, atoms: int, attempt: int = 0, is_shown: bool = False) -> Growth:
+        """The loop for a fit that has, or may come to have, so many `atoms`."""
+        affordable = _WORK_TO_SETTLE / work_of_a_pass(self.data.observed.sum(), atoms)
+        validation = self.validation and replace(self.validation, bulk=_BULK)
+        sweeps, seed = (
+            int(np.clip(affordable, *_SWEEPS)),
+            (self.job.options.seed, attempt, int(self.data.observed.sum())),
+        )
+        return Growth(
+            key, self.data, heavy_tailed, self.atom_limit, sweeps, seed, validation, is_shown
+        )
+
+    def grow(
+        self, key: str, start: Fit | None = None, attempt: int = 0, is_shown: bool = False
+    ) -> Grown:
+        if start is None or start.posterior is None:
+            start = start or Fit.empty(self.data.problem)
+            errors = self.validation.errors(start) if self.validation and start.atoms else 1
+            start = with_posterior(start, np.ones(len(start.weights)) * errors)
+        return self.growth(
+            key, max(start.atoms, 24 * bool(self.validation)), attempt, is_shown
+        ).run(start)
+
+    def settle(self, key: str, start: Fit) -> Grown:
+        return self.growth(key, start.atoms).settle(start, has_new_cells=self.validation is None)
+
+    def convex(self, key: str) -> ConvexState:
+        """At the user's radii, or else at the best point of a path."""
+        options, data, loop = self.job.options, self.data, self.job.driver.loop
+        if options.radius is not None:
+            norm = Norm.given(options.norm, options.radius, data.problem.names)
+            zero, solver = Iterate.zero(Fit.empty(data.problem), norm, False), self._solver(EXACT)
+            return loop(key, partial(solver.start, zero, norm), solver.step)
+        assert self.validation is not None
+        path = Path(self._solver(ROUGH), self.validation, options.norm)
+        end = loop(key, path.start, path.step)
+        return ConvexState(end.best.iterate, end.best.norm, end.steps, end.stop)
+
+    def convex_again(self, key: str, before: ConvexState, cells: Array) -> ConvexState:
+        """The same problem as on so many `cells`, now on these."""
+        if self.job.options.radius is not None:  # from nothing, so that the trace is of one problem
+            return self.convex(key)
+        norm, solver = before.norm, self._solver(SETTLED)
+        if (
+            not norm.is_bounded
+        ):  # the noise that the price holds back grows as the root of the cells
+            norm = norm.grown(np.sqrt(cells / self.data.observed))
+        end = self.job.driver.loop(key, partial(solver.start, before.iterate, norm), solver.step)
+        return replace(end, stop=before.stop, trace=())
+
+    def _solver(self, effort: Effort) -> FrankWolfe:
+        options = self.job.options
+        if options.textbook_steps is not None:
+            effort = replace(EXACT, steps=options.textbook_steps, tolerance=-1)
+            return Textbook(self.data, self.atom_limit, effort, options.seed)
+        skips_noise = options.norm == "auto" and options.radius is None
+        return FrankWolfe(self.data, self.atom_limit, effort, options.seed, skips_noise)

@@ -1,1 +1,0 @@
-"""Reads of the data, block by block."""

@@ -1,0 +1,15 @@
+"""The predictors. A new one is a file with a `Predictor` and its `candidates`, and a line here."""
+
+from dcnn.predictors import calendar, folded, lines, low_rank, nearest, spectral
+from dcnn.predictors.process import predictor as process
+
+# The budget is spent in this order.
+PROPOSERS = (
+    calendar.candidates,
+    lines.candidates,
+    low_rank.candidates,
+    folded.candidates,
+    process.candidates,
+    spectral.candidates,
+    nearest.candidates,
+)

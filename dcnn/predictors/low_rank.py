@@ -1,0 +1,117 @@
+"""Sums of atoms: the fit of all variables together, and fits that are more cautious."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from dcnn.core.cells import Where
+from dcnn.core.fit import Fit
+from dcnn.core.lab import P
+from dcnn.core.moving import Move
+from dcnn.core.problem import Variable
+from dcnn.core.records import Array, record
+from dcnn.core.stop import Stop
+from dcnn.lowrank import posterior, predict
+from dcnn.lowrank.fitting import Ending, Fitter, work_of_a_pass
+from dcnn.lowrank.folding import with_new_rows
+from dcnn.lowrank.frank_wolfe import ConvexState
+from dcnn.lowrank.growth import Grown
+from dcnn.predictors.protocol import Candidate, Lesson, Scene, Surface, Trial
+
+JOINT, FEW, FEWER = "low rank", "low rank, few atoms", "low rank, fewest atoms"
+_NS_PER_SWEEP = 0.15  # and per multiply-add of one pass
+
+
+@record
+class LowRank(Surface):
+    fit: Fit
+    key: str  # of the states that made it
+    ending: Ending
+
+    @classmethod
+    def of(cls, key: str, grown: Grown) -> Self:
+        return cls(grown.fit, key, Ending(grown.stop, grown.is_settled, grown.has_outliers))
+
+    def mean(self, variable: Variable, where: Where) -> Array:
+        return predict.mean(self.fit, variable.name, where)
+
+    def noise(self, variable: Variable, where: Where) -> Array:
+        return predict.noise(self.fit, variable.name, where)
+
+    def doubt(self, variable: Variable, where: Where, mean: Array) -> Array | float:
+        return predict.doubt(self.fit, variable.name, where, mean)
+
+    def draw(self, scene: Scene, random: np.random.Generator) -> Array:
+        mean, deviation = replace(self, fit=posterior.drawn(self.fit, random)).predict(scene)
+        return mean + deviation * random.standard_normal(len(scene), np.float32)
+
+    def moved(self, move: Move, variable: Variable) -> Self:
+        return replace(self, fit=posterior.moved(self.fit, move))
+
+    def refitted(self, trial: Trial) -> "LowRank":
+        """If the oracle had run out of atoms, it may find weaker ones among all the cells."""
+        fitter, key = trial.fitter.only(self.fit.problem.names), f"{self.key}/final"
+        if self.ending.stop == Stop.CONVERGED:
+            return LowRank.of(key, fitter.grow(key, self.fit))
+        return LowRank.of(key, replace(fitter.settle(key, self.fit), stop=self.ending.stop))
+
+    def folded_in(self, trial: Trial, is_new: dict[str, Array]) -> Self:
+        data = trial.fitter.data.only(self.fit.problem.names)
+        fold = partial(with_new_rows, data, self.fit, is_new)
+        return replace(self, fit=data.driver.once(self.key, fold))
+
+    @property
+    def fits(self) -> list[Fit]:
+        return [self.fit]
+
+
+@record
+class Convex(LowRank):
+    """The convex fit itself, until it has been solved for all the cells."""
+
+    state: ConvexState
+    cells: Array  # per variable, that it was fitted to
+
+    @classmethod
+    def fitted(cls, key: str, fitter: Fitter) -> "Convex":
+        state = fitter.convex(key)
+        return cls(state.fit, key, Ending(state.stop), state, fitter.data.observed)
+
+    def refitted(self, trial: Trial) -> LowRank:
+        key = f"{self.key}/final"
+        state = trial.fitter.convex_again(key, self.state, self.cells)
+        return LowRank(state.fit, key, Ending(state.stop, trace=state.trace))
+
+
+def candidates(trial: Trial, joint: LowRank) -> Iterator[Candidate]:
+    fitter, name = trial.fitter.only([trial.variable.name]), trial.variable.name
+    alone, cells = posterior.restricted(joint.fit, name), fitter.data.observed
+    strongest = np.argsort(-alone.energies()[0], kind="stable")
+
+    def candidate(title: str, atoms: int, sweeps: int, fit: object) -> Candidate:
+        def learn(lesson: Lesson, _: None) -> LowRank:
+            key = f"{trial.key}/{title}"
+            return LowRank.of(key, replace(fit(key), stop=None))  # type: ignore[operator]
+
+        cost = _NS_PER_SWEEP * sweeps * work_of_a_pass(cells.sum(), atoms)
+        return Candidate(title, "bayes", cost, learn, is_task=False)
+
+    # Long gaps are often safer with few atoms, which also leave more for the neighbours to tell.
+    for title, divisor in ((FEW, P("FEW", 3)), (FEWER, P("FEWER", 8))):
+        if atoms := alone.atoms // divisor:
+            start = posterior.with_only(alone, strongest[:atoms])
+            yield candidate(title, atoms, 20, partial(fitter.settle, start=start))
+    if len(joint.fit.weights) > 1:  # coupling can hurt, most of all a small variable
+        yield candidate(
+            "low rank, alone",
+            alone.atoms,
+            30,
+            partial(fitter.grow, start=None if P("ALONE", 1) else alone),
+        )
+    for attempt in range(1, 1 + P("AGAIN", 0)):
+        yield candidate(
+            f"low rank, again {attempt}", alone.atoms, 40, partial(fitter.grow, attempt=attempt)
+        )

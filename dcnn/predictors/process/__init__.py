@@ -1,0 +1,1 @@
+"""A Gaussian process along the ordered axes, on what another predictor leaves."""

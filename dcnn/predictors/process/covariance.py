@@ -1,0 +1,103 @@
+"""Learn the covariance by Fisher scoring, from cells and their neighbours at every scale."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dcnn.core.lab import P
+from dcnn.core.records import Array, record
+from dcnn.kernels import neighbours
+from dcnn.kernels.neighbours import CURVES
+
+_STEPS, _SETTLED = P("GPS", 20), 0.5  # the latter in log-likelihood
+_TAIL = P("GPT", 6.0)  # degrees of freedom of the errors, so that the loudest do not decide
+_FIRST_RANGES = (4, 30, 10)  # of the curves, in distances to the nearest neighbour
+_LEAST_NUGGET = 1e-6  # of the whole sill, which keeps the systems definite
+# How far the prior lets each number stray: a sill, a range, a shear, and a quantity's own sill.
+_LEEWAY = (3.0, 2.0, 0.3, 1.0)
+
+
+@record
+class Covariance:
+    sills: Array  # (quantities, 4): of the three curves, and the nugget
+    forms: Array  # (curves, 6): see `dcnn.kernels.neighbours`
+
+    @property
+    def steps(self) -> Array:
+        """How far one step along each axis takes the values."""
+        squares = self.forms[:, :3] ** np.array([[1], [1], [0.5]])
+        return np.sqrt(self.sills[:, :CURVES].mean(axis=0) @ (squares / (1 + squares))) + 1e-9
+
+
+class Terms(NamedTuple):
+    """Cells with their neighbours, along the last axis of each array."""
+
+    lags: Array
+    seen: Array
+    quantities: Array
+
+
+def learn(terms: Terms, quantities: int, steps: Array) -> Covariance:
+    """`steps` is a first guess at the anisotropy."""
+    distances = np.linalg.norm(terms.lags[0].T * steps, axis=1)
+    nearest = np.quantile(distances, 0.25) if distances.min() < 1e6 else 1
+    scales = np.log(steps / min(nearest, 1e6) / np.array(_FIRST_RANGES)[:, None])
+    sill = np.log(np.mean(terms.seen[-1] ** 2) / 4 + 1e-12)
+    extra = 4 * quantities * (quantities > 1)
+    start = np.concatenate([[sill] * 4, np.hstack([scales, 0 * scales]).ravel(), np.zeros(extra)])
+    leeway = np.concatenate(
+        [[_LEEWAY[0]] * 4, *[np.repeat(_LEEWAY[1:3], 3)] * CURVES, [_LEEWAY[3]] * extra]
+    )
+    best, least, step = start, np.inf, np.zeros(len(start))
+    for _ in range(_STEPS):
+        trial = best + step
+        loss, gradient, information = _scored(terms, trial)
+        pull = (trial - start) / leeway**2
+        if not (loss := loss + pull @ (trial - start) / 2) < least:
+            step /= 3
+            continue
+        best, fall, least = trial, least - loss, loss
+        if fall < _SETTLED:
+            break
+        # A ridge keeps the steps short along what the terms say little of.
+        for damping in 4.0 ** np.arange(8) - 1:
+            step = -np.linalg.solve(information + np.diag(damping + 1 / leeway**2), gradient + pull)
+            if np.abs(step).max() < 1.5:
+                break
+    return _covariance(best)
+
+
+def _covariance(numbers: Array) -> Covariance:
+    own = numbers[4 + 6 * CURVES :].reshape(-1, 4)
+    sills = np.exp(numbers[:4] + (own if len(own) else np.zeros((1, 4))))
+    sills[:, -1] += _LEAST_NUGGET * sills.sum(axis=1)
+    return Covariance(sills, _forms(numbers[4 : 4 + 6 * CURVES]))
+
+
+def _forms(numbers: Array) -> Array:
+    """(..., curves, 6), from three logarithms of scales and three shears a curve."""
+    numbers = numbers.reshape(*numbers.shape[:-1], CURVES, 6)
+    (a, b, c), (p, q, r) = (
+        np.exp(np.moveaxis(numbers[..., :3], -1, 0)),
+        np.moveaxis(numbers[..., 3:], -1, 0),
+    )
+    squares = [a * a * (1 + p * p + q * q), b * b * (1 + r * r), c * c]
+    return np.stack([*squares, 2 * a * b * (p + q * r), 2 * a * c * q, 2 * b * c * r], axis=-1)
+
+
+def _scored(terms: Terms, numbers: Array) -> tuple[float, Array, Array]:
+    """Minus the log-likelihood, its gradient, and the information."""
+    covariance, shapes = _covariance(numbers), numbers[4 : 4 + 6 * CURVES]
+    sills = np.ascontiguousarray(covariance.sills[terms.quantities].T)
+    found = neighbours.score(terms.lags, terms.seen, covariance.forms, sills)
+    (errors, variances), nudge = found[:, 0], 1e-6
+    jacobian = (_forms(shapes + nudge * np.eye(len(shapes))) - covariance.forms) / nudge
+    slopes = [found[:, 1:5], jacobian.reshape(len(shapes), -1) @ found[:, 5:]]
+    if len(covariance.sills) > 1:
+        slopes += [found[:, 1:5] * (terms.quantities == q) for q in range(len(covariance.sills))]
+    by_error, by_variance = np.concatenate(slopes, axis=1) / [[np.sqrt(variances)], [variances]]
+    scores = errors / np.sqrt(variances)
+    weights = (_TAIL + 1) / (_TAIL + scores**2)
+    loss = np.sum(np.log(variances) + (_TAIL + 1) * np.log1p(scores**2 / _TAIL)) / 2
+    gradient = by_error @ (weights * scores) + by_variance @ (1 - weights * scores**2) / 2
+    return loss, gradient, by_error * weights @ by_error.T + by_variance @ by_variance.T / 3

@@ -1,1 +1,0 @@
-"""The plan, the order of the stages and the driver loop."""

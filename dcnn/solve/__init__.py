@@ -1,1 +1,0 @@
-"""The solvers, and the choices that validation cells make."""
