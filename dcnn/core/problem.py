@@ -46,6 +46,7 @@ class Variable:
     positions: tuple[Array | None, ...]
     rules: Rules
     has_quantities: bool = False  # the last axis lists different things, as columns do
+    named_axes: tuple[int, ...] = ()  # whose labels are text
     clock: Clock | None = None
     map_axes: tuple[int, ...] = ()
     domain: Array | None = None  # table: False where a cell does not exist

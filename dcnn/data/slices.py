@@ -10,7 +10,7 @@ import numpy as np
 from dcnn.core.cells import Cells, look_up
 from dcnn.core.records import Array
 
-_ENOUGH_CELLS, _ENOUGH_PER_SLICE = 2**15, 2**11
+_ENOUGH_CELLS, _ENOUGH_PER_SLICE = 2**15, 2**7
 
 
 @dataclass(frozen=True)

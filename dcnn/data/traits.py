@@ -6,13 +6,14 @@ from math import prod
 import numpy as np
 
 from dcnn.core.cells import look_up
+from dcnn.core.lab import P
 from dcnn.core.problem import FREE, Variable
 from dcnn.core.records import Array
 from dcnn.data.survey import Survey
 from dcnn.data.windows import Window
 
 _FEWEST_SCENES, _CHANCE = 5, 0.01  # that clouds alone hide a place in every scene
-_ALIKE = 0.9  # the most that neighbours may differ, over what distant rows do
+_ALIKE = P("ALIKE", 0.9)  # the most that neighbours may differ, over what distant rows do
 _FEWEST_PAIRS, _ENOUGH_CELLS = 100, 2**16
 _GROUPS = 200  # of rows, whose spread gives a standard error
 

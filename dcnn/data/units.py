@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 
 from dcnn.core.cells import Cells
+from dcnn.core.lab import P
 from dcnn.core.problem import Problem, Variable
 from dcnn.core.records import Array
 from dcnn.core.scaling import Scaling, warp
@@ -39,10 +40,13 @@ def unit_slices(problem: Problem, variable: Variable, sample: Cells) -> Slices:
         room = len(sample) / FEWEST_CELLS / prod(slices.shape)
         longest = [room if at is None else min(room, _LONGEST_ORDERED) for at in variable.positions]
         others = [k for k, n in enumerate(variable.shape) if k not in axes and 1 < n <= longest[k]]
-        some = Slices.along(sample.select(slices.thinning), axes)
+        finest = Slices.along(sample, [*axes, *sorted(others, key=variable.shape.__getitem__)[-1:]])
+        some = Slices.along(sample.select(finest.thinning), axes)
         scores = some.standardise(tamed(some, some.cells.values))[2]
         evidence = {
-            axis: _unlikeness(problem, variable, axis, Slices.along(some.cells, [axis]), scores)
+            axis: _unlikeness(
+                problem, variable, axis, Slices.along(some.cells, [*axes, axis]), scores
+            )
             for axis in others
         }
         if max(evidence.values(), default=0) <= 1:
@@ -60,8 +64,8 @@ def _unlikeness(
         return 0
     low, high = np.quantile(deviation[known], [0.05, 0.95], method="nearest")
     ratio, offset = high / low, mean[known].std() / np.median(deviation[known])
-    if variable.positions[axis] is not None:
-        return max(ratio / _UNLIKE, offset * known.all()) / _GROSSLY_UNLIKE
+    if axis not in variable.named_axes:
+        return max(ratio / P("ORD", 4.0), offset * known.all()) / _GROSSLY_UNLIKE
     is_shared = sum(variable.dims[axis] in other.dims for other in problem.variables) > 1
     return max(ratio, offset) / (_GROSSLY_UNLIKE if is_shared or not known.all() else _UNLIKE)
 

@@ -8,6 +8,7 @@ from dcnn.data.slices import Slices
 from dcnn.data.survey import Survey
 from dcnn.data.units import FEWEST_CELLS
 from dcnn.kernels import compiled
+from dcnn.kernels.gaps import lines_of
 
 _OVERSHOOT = 0.9  # of the observed range, beyond either end of it
 _UNDERSHOOT = 1 / 4  # of the least of positive data
@@ -72,5 +73,4 @@ def dry_below(slices: Slices, mean: Array) -> Array:
 
 def keep_rising(given: Array, filled: Array, axis: int) -> None:
     """Where a series of `given` values often rises and never falls, make `filled` never fall."""
-    shape = (int(np.prod(given.shape[:axis])), given.shape[axis], -1)
-    compiled.keep_rising(np.ascontiguousarray(given).reshape(shape), filled.reshape(shape), RISES)
+    compiled.keep_rising(lines_of(given, axis), lines_of(filled, axis), RISES)

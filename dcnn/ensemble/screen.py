@@ -5,6 +5,7 @@ A true extreme has company: the atoms expect it, or the cells beside it rise too
 
 from dataclasses import replace
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from dcnn.core.scaling import Scaling
 from dcnn.data.slices import Slices
 from dcnn.data.units import FEWEST_CELLS
 from dcnn.data.windows import Window
-from dcnn.kernels import compiled
+from dcnn.kernels import compiled, gaps
 from dcnn.kernels.blocks import listed, places_of
 from dcnn.lowrank.likelihoods import TAIL
 from dcnn.predictors.low_rank import LowRank
@@ -46,14 +47,15 @@ class Suspects(NamedTuple):
 @record
 class Screen:
     surface: LowRank
-    axes: tuple[int, ...]  # along which neighbours vouch for a cell
+    axis: int | None  # along which neighbours vouch for a cell
     units: Array  # table: how far a cell usually lies from what they and the surface expect
 
     @classmethod
     def learn(cls, variable: Variable, surface: LowRank, window: Window) -> "Screen":
         """From a window in the solvers' units."""
-        screen = cls(surface, tuple(variable.ordered_axes), np.zeros((1,) * variable.order))
         residuals = np.ascontiguousarray(surface.residuals(variable, window.box, window.values)[0])
+        axis = min(variable.ordered_axes, key=partial(gaps.usual_step, residuals), default=None)
+        screen = cls(surface, axis, np.zeros((1,) * variable.order))
         places = places_of(residuals == residuals)
         places = (
             places[np.unique(np.random.default_rng(0).integers(len(places), size=_MOST_CELLS))]
@@ -92,7 +94,9 @@ class Screen:
         residuals = np.ascontiguousarray(residuals)
         units = np.broadcast_to(look_up(self.units, box).astype(np.float32), raw.shape)
         places = places_of(
-            residuals == residuals if self.axes else np.abs(residuals) > _FAR_OUT * units
+            residuals == residuals
+            if self.axis is not None
+            else np.abs(residuals) > _FAR_OUT * units
         )
         units = units.reshape(-1)[places]
         medians, spreads = self._beside(residuals, places, _FAR_OUT / 2 * units)
@@ -104,7 +108,7 @@ class Screen:
         is_spike = scores > 1
         found = [places[is_spike], medians[is_spike], scores[is_spike]]
         found.append(_reasons(raw.flat[found[0]]))
-        if (axis := variable.series_axis) in self.axes:
+        if (axis := self.axis) is not None and P("SCREEN", 1):
             runs = _runs(
                 raw, residuals / look_up(self.units, box), axis, len(variable.quantity_axes)
             )
@@ -115,13 +119,10 @@ class Screen:
         return Suspects(found[0], mean + deviation * found[1], *found[2:])
 
     def _beside(self, residuals: Array, places: Array, least: Array) -> tuple[Array, Array]:
-        if not self.axes:
+        if self.axis is None:
             return np.zeros((2, len(places)), np.float32)  # type: ignore[return-value]
-        strides = np.array(residuals.strides)[list(self.axes)] // residuals.itemsize
-        lengths = np.array(residuals.shape)[list(self.axes)]
-        return compiled.stand_out(
-            residuals.reshape(-1), places, strides, lengths, least.astype(np.float32), _REACH
-        )
+        lines = gaps.lines_of(residuals, self.axis)
+        return compiled.beside(lines, places, least.astype(np.float32), _REACH)
 
 
 def _reasons(values: Array) -> Array:

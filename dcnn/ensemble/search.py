@@ -19,12 +19,13 @@ from dcnn.ensemble.screen import Screen
 from dcnn.ensemble.study import BRANCHES, Study, Subject
 from dcnn.lowrank.fitting import Fitter
 from dcnn.lowrank.likelihoods import TAIL
-from dcnn.lowrank.pruning import strengths
+from dcnn.lowrank.pruning import ends_above_noise
+from dcnn.lowrank.posterior import posterior_of
 from dcnn.predictors import PROPOSERS
 from dcnn.predictors.low_rank import JOINT, Convex, LowRank
 from dcnn.predictors.protocol import Belief, Candidate, Lesson, Predictor, Scene, Trial, scenes
 
-_STRONG = 10  # times what noise would give an atom. Real data have atoms of every strength
+_CELLS_PER_NUMBER = 8
 _WHITE = 0.05  # correlation between neighbouring residuals, beyond its standard errors
 _EXPECTED = 1.5  # the most that hidden cells may err, squared and over the noise
 _BUDGET = P("BUDGET", 1e9)  # nanoseconds for the candidates of a variable, per root of its cells
@@ -71,53 +72,63 @@ def _climb(study: Study, branch: str) -> tuple[Fitter, LowRank, set[str]]:
 
     It stays on the lowest rung if that has shown all there is.
     """
-    options, subjects = study.job.options, study.subjects
-    fitter, joint, done = study.fitter(branch, int(not options.runs("bayes"))), None, set()
-    if options.norm != "auto" or options.radius is not None or not options.runs("bayes"):
-        joint = Convex.fitted(f"{branch}/convex", fitter)
-        if not options.runs("bayes"):
-            return fitter, joint, {subject.variable.name for subject in subjects}
-    for height in range(2):
-        key = f"{branch}/rung {height}"
-        joint = LowRank.of(
-            key, fitter.grow(key, joint and joint.fit, is_shown=branch == BRANCHES[0])
+    options, subjects, is_first = study.job.options, study.subjects, branch == BRANCHES[0]
+    if not options.runs("bayes"):
+        fitter = study.fitter(branch, 1)
+        return (
+            fitter,
+            Convex.fitted(f"{branch}/convex", fitter),
+            {s.variable.name for s in subjects},
         )
-        done = {
+
+    def done(fitter: Fitter, joint: LowRank) -> set[str]:
+        return {
             s.variable.name
             for v, s in enumerate(subjects)
             if _is_at_noise(s, branch, fitter, joint, v)
         }
-        thinned = {
-            s.variable.name
-            for s, cells in zip(subjects, fitter.data.observed)
-            if cells < s.part.cells.observed
-        }
-        if height or thinned <= done:
-            break
-        del fitter  # and with it, its blocks
-        fitter = study.fitter(branch, 1)
-    return fitter, joint, done
+
+    if is_first and options.norm == "auto" and options.radius is None:
+        fitter = study.fitter(branch, 0)
+        joint = LowRank.of("glimpse", fitter.glimpse("glimpse"))
+        cells, largest = (
+            fitter.data.observed.max(),
+            subjects[fitter.data.observed.argmax()].variable,
+        )
+        # With few cells a row, what the atoms miss cannot be told from noise.
+        is_full = cells > _CELLS_PER_NUMBER * joint.fit.atoms * max(largest.shape)
+        if is_full and largest.name in (names := done(fitter, joint)):
+            return fitter, joint, names
+    fitter = study.fitter(branch, 1)
+    joint = LowRank.of(branch, fitter.explore(branch, is_shown=is_first))
+    return fitter, joint, set()
 
 
 def _is_at_noise(subject: Subject, branch: str, fitter: Fitter, joint: LowRank, v: int) -> bool:
     """Whether the atoms ended well above the noise, and neighbours have nothing to add."""
-    variable, own = subject.variable, strengths(joint.fit, fitter.data.observed)
-    is_used = own[v] > 1
-    is_full = joint.ending.stop == Stop.ATOM_LIMIT and fitter.job.options.rank is None
-    if is_full or not is_used.any() or own.max(axis=0)[is_used].min() < _STRONG:
-        return False
-    if not (subject.seen and variable.ordered_axes):
-        return True
-    assert fitter.validation is not None
-    cells, window = fitter.validation.cells[variable.name], subject.seen[0]
-    scores = joint.residuals(variable, cells.index, cells.values)[0]
-    scaled = (
-        subject.scalings[branch].at(window.box).forward(window.values)
-        if branch in subject.scalings
-        else None
+    variable, evidence = (
+        subject.variable,
+        fitter.data.observed * posterior_of(joint.fit).noise_levels,
     )
-    if scaled is None or (len(scores) and np.mean(np.minimum(scores**2, TAIL**2)) > _EXPECTED):
+    is_ended = joint.ending.stop == Stop.CONVERGED or fitter.job.options.rank == joint.fit.atoms
+    if not (is_ended and ends_above_noise(joint.fit, evidence)[v]):
         return False
+    assert fitter.validation is not None
+    cells, is_ordered = (
+        fitter.validation.cells[variable.name],
+        bool(subject.seen and variable.ordered_axes),
+    )
+    mean, deviation = joint.predict(Scene(variable, cells.index))
+    # Neighbours can make up for what the fit is merely unsure of.
+    scores = (cells.values - mean) ** 2 / (
+        joint.noise(variable, cells.index) if is_ordered else deviation**2
+    )
+    if np.minimum(scores, TAIL**2).sum() > _EXPECTED * len(cells) + TAIL**2:
+        return False
+    if not is_ordered:
+        return True
+    window = subject.seen[0]
+    scaled = subject.scalings[branch].at(window.box).forward(window.values)
     residuals = np.clip(joint.residuals(variable, window.box, scaled)[0], -TAIL, TAIL)
     for axis in variable.ordered_axes:
         lines = np.moveaxis(residuals, axis, 0)
@@ -134,7 +145,7 @@ def _screen(findings: Findings, joint: LowRank) -> None:
     scaling, findings.windows = subject.scalings[BRANCHES[0]], list(subject.windows)
     if findings.is_done or not subject.windows:
         if joint.fit.posterior is not None:
-            findings.screen = Screen(joint, (), np.ones((1,) * variable.order))
+            findings.screen = Screen(joint, None, np.ones((1,) * variable.order))
         return
     first = subject.windows[0]
     findings.screen = Screen.learn(

@@ -71,7 +71,7 @@ def quantity_dim(dataset: xr.Dataset, name: str, values: Mapping[str, Any]) -> s
     if dim := array.encoding.get(COLUMN_DIM):
         return dim
     dim = max(map(str, array.dims), key=lambda dim: _rank(dataset, dim))
-    is_named = dim in dataset.indexes and axes.calendar(dataset.indexes[dim]) == "text"
+    is_named = axes.is_named(dataset, dim)
     is_own = sum(dim in dataset[other].dims for other in values) == 1
     return (
         dim if is_named and is_own and array.ndim > 1 and 1 < dataset.sizes[dim] <= SHORT else None

@@ -35,6 +35,10 @@ def calendar(index: pd.Index) -> str:
     return kinds.get(index.dtype.kind, "text") + zone
 
 
+def is_named(dataset: xr.Dataset, dim: str) -> bool:
+    return dim in dataset.indexes and calendar(dataset.indexes[dim]) == "text"
+
+
 def snapped(index: pd.Index, to: pd.Index) -> pd.Index:
     """`index` in the terms of `to`, where the two spell the same labels differently.
 

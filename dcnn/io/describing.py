@@ -69,6 +69,7 @@ def describe(dataset: xr.Dataset, options: Options) -> Description:
             (*(axes.positions(labels, dim) for dim in dims), *[None] * extra),
             Rules(*map(joined, zip(*(vars(own).values() for own in rules)))),
             has_quantities=extra or quantity_dim(dataset, name, values) is not None,
+            named_axes=tuple(k for k, dim in enumerate(dims) if axes.is_named(dataset, dim)),
             clock=axes.clock(labels, dims),
             map_axes=(map_axes := axes.map_axes(array)),
             domain=joined(

@@ -111,6 +111,9 @@ class SparseBlock:
 
     cells: Cells
     _runs: dict[int, Runs] = field(default_factory=dict)
+    # If its values and weights are not the cells' own: how to make them for an axis's runs.
+    _derive: Callable[[int], tuple[Array, Array]] | None = None
+    _derived: dict[int, tuple[Array, Array]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, cells: Cells) -> "SparseBlock":
@@ -136,62 +139,46 @@ class SparseBlock:
         return self._runs[axis]
 
     def moments(self, others: Tables, ends: tuple[int, int], axis: int) -> Array:
-        return _contract_runs(self.runs(axis), _UNWEIGHTED, others, ends)
+        (starts, index, _), powers = self.runs(axis), _powers(*ends, others[0].shape[1])
+        return compiled.contract_runs(
+            starts, index, *self._weighted(axis), _singles(others), powers
+        )
 
-    def minus(self, residuals: Residuals) -> "Derived":
-        return Derived(self, partial(_left_over, self, residuals))
+    def contract(self, others: Tables, axis: int) -> Array:
+        return self.moments(others, (0, others[0].shape[1]), axis)
 
-    def reweighted(self, residuals: Residuals, working: Working) -> "SparseBlock | Derived":
-        if working(self.runs(0).values, *self.residuals(residuals, 0)) is None:
+    def minus(self, residuals: Residuals) -> "SparseBlock":
+        return SparseBlock(self.cells, self._runs, partial(self._left_over, residuals))
+
+    def reweighted(self, residuals: Residuals, working: Working) -> "SparseBlock":
+        if (first := self._reworked(residuals, working, 0))[1] is _UNWEIGHTED:
             return self
-        return Derived(self, partial(_reworked, self, residuals, working))
+        return SparseBlock(
+            self.cells, self._runs, partial(self._reworked, residuals, working), {0: first}
+        )
 
-    def residuals(self, residuals: Residuals, axis: int) -> tuple[Array, Array]:
-        starts, index, values = self.runs(axis)
+    def _weighted(self, axis: int) -> tuple[Array, Array]:
+        if self._derive is None:
+            return self.runs(axis).values, _UNWEIGHTED
+        if axis not in self._derived:
+            self._derived[axis] = self._derive(axis)
+        return self._derived[axis]
+
+    def _left_over(self, residuals: Residuals, axis: int) -> tuple[Array, Array]:
+        return self._residuals(residuals, axis)[1], self._weighted(axis)[1]
+
+    def _reworked(self, residuals: Residuals, working: Working, axis: int) -> tuple[Array, Array]:
+        values = self.runs(axis).values
+        return working(values, *self._residuals(residuals, axis)) or (values, _UNWEIGHTED)
+
+    def _residuals(self, residuals: Residuals, axis: int) -> tuple[Array, Array]:
+        starts, index, _ = self.runs(axis)
 
         def evaluate(tables: Tables) -> Array:
             own = _singles(tables)
             return compiled.evaluate_runs(starts, index, own[axis], tuple(other_axes(own, axis)))
 
-        return residuals.of(values, evaluate)
-
-
-@dataclass(frozen=True)
-class Derived:
-    """A sparse block's cells with other values and weights, made for each axis when asked for."""
-
-    block: SparseBlock
-    derive: Callable[[int], tuple[Array, Array]]
-    _derived: dict[int, tuple[Array, Array]] = field(default_factory=dict)
-
-    @property
-    def nbytes(self) -> int:
-        return 2 * len(self.block.cells.shape) * self.block.cells.values.nbytes
-
-    def moments(self, others: Tables, ends: tuple[int, int], axis: int) -> Array:
-        if axis not in self._derived:
-            self._derived[axis] = self.derive(axis)
-        values, weights = self._derived[axis]
-        return _contract_runs(self.block.runs(axis)._replace(values=values), weights, others, ends)
-
-    def contract(self, others: Tables, axis: int) -> Array:
-        return self.moments(others, (0, others[0].shape[1]), axis)
-
-
-def _left_over(block: SparseBlock, residuals: Residuals, axis: int) -> tuple[Array, Array]:
-    return block.residuals(residuals, axis)[1], _UNWEIGHTED
-
-
-def _reworked(
-    block: SparseBlock, residuals: Residuals, working: Working, axis: int
-) -> tuple[Array, Array]:
-    values = block.runs(axis).values
-    return working(values, *block.residuals(residuals, axis)) or (values, _UNWEIGHTED)
-
-
-def _contract_runs(runs: Runs, weights: Array, others: Tables, ends: tuple[int, int]) -> Array:
-    powers = _powers(*ends, others[0].shape[1])
-    return compiled.contract_runs(*runs, weights, _singles(others), powers)
+        return residuals.of(self._weighted(axis)[0], evaluate)
 
 
 def _index_type(shape: Sequence[int]) -> np.dtype:

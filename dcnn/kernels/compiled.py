@@ -372,34 +372,32 @@ def join_dots(lines: Array, positions: Array) -> None:
 
 
 @kernel
-def stand_out(
-    values: Array, cells: Array, strides: Array, lengths: Array, least: Array, reach: int
-) -> tuple[Array, Array]:
-    """For some cells of flat `values`, the median of up to three observed neighbours on each side
-    along some axes, and their second or third widest spread around it. Absent neighbours count as
+def beside(lines: Array, cells: Array, least: Array, reach: int) -> tuple[Array, Array]:
+    """For some flat cells of three axes, the median of up to three observed neighbours on each side
+    along the middle one, and their second widest spread around it. Absent neighbours count as
     0 ± 1. A cell within its `least` of the next on both sides is spared the work."""
-    medians, spreads = values[cells], np.zeros(len(cells), np.float32)
-    found = np.empty(6 * len(strides) + 3, np.float32)
+    values, (_, length, stride) = lines.reshape(-1), lines.shape
+    medians, spreads, found = (
+        values[cells],
+        np.zeros(len(cells), np.float32),
+        np.empty(6, np.float32),
+    )
     for n, cell in enumerate(cells):
-        count, sides = 0, 0
-        for axis in range(len(strides)):
-            row = cell // strides[axis] % lengths[axis]
-            for sign in (-1, 1):
-                first = count
-                for step in range(1, min(reach, row if sign < 0 else lengths[axis] - 1 - row) + 1):
-                    other = values[cell + sign * step * strides[axis]]
-                    if other == other:
-                        found[count], count = other, count + 1
-                        if count == first + 3:
-                            break
-                sides += count > first and abs(found[first] - medians[n]) <= least[n]
-            if sides >= 2:
-                break
-        else:
+        row, count, sides = cell // stride % length, 0, 0
+        for sign in (-1, 1):
+            first = count
+            for step in range(1, min(reach, row if sign < 0 else length - 1 - row) + 1):
+                other = values[cell + sign * step * stride]
+                if other == other:
+                    found[count], count = other, count + 1
+                    if count == first + 3:
+                        break
+            sides += count > first and abs(found[first] - medians[n]) <= least[n]
+        if sides < 2:
             for pad in range(3 if count < 3 else 0):
                 found[count], count = pad - 1, count + 1
             medians[n] = np.median(found[:count])
-            spreads[n] = np.sort(np.abs(found[:count] - medians[n]))[-2 - (count > 8)]
+            spreads[n] = np.sort(np.abs(found[:count] - medians[n]))[-2]
     return medians, spreads
 
 

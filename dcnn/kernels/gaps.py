@@ -11,10 +11,15 @@ from dcnn.kernels import compiled
 FAR = 2**30  # no observed cell in that direction
 
 
+def lines_of(array: Array, axis: int) -> Array:
+    """With three axes, of which `axis` is the middle one. A view, if the array is contiguous."""
+    return np.ascontiguousarray(array).reshape(prod(array.shape[:axis]), array.shape[axis], -1)
+
+
 def reach(observed: Array, axis: int) -> tuple[Array, Array]:
     """Steps back and steps forward along `axis` to an observed cell."""
-    lines = observed.reshape(prod(observed.shape[:axis]), observed.shape[axis], -1)
-    back = compiled.reach_back(np.ascontiguousarray(lines), FAR)
+    lines = lines_of(observed, axis)
+    back = compiled.reach_back(lines, FAR)
     forward = compiled.reach_back(np.ascontiguousarray(lines[:, ::-1]), FAR)[:, ::-1]
     return back.reshape(observed.shape), forward.reshape(observed.shape)
 
@@ -22,9 +27,15 @@ def reach(observed: Array, axis: int) -> tuple[Array, Array]:
 def depth(observed: Array, axis: int, goes_on: tuple[bool, bool]) -> Array:
     """Steps along `axis` to the nearest observed cell, taking one to lie just beyond those ends
     at which the data go on."""
-    lines = observed.reshape(prod(observed.shape[:axis]), observed.shape[axis], -1)
+    lines = lines_of(observed, axis)
     ends = (0 if own else FAR for own in goes_on)
-    return compiled.depths(np.ascontiguousarray(lines), *ends, FAR).reshape(observed.shape)
+    return compiled.depths(lines, *ends, FAR).reshape(observed.shape)
+
+
+def usual_step(values: Array, axis: int) -> float:
+    """How much standardised neighbours differ. Where there are few, it is taken to be about 1."""
+    steps = np.abs(np.diff(values, axis=axis))
+    return float((np.nansum(steps) + 10) / (np.count_nonzero(steps == steps) + 10))
 
 
 def span(observed: Array, axis: int, positions: Array) -> Array:
@@ -38,7 +49,7 @@ def span(observed: Array, axis: int, positions: Array) -> Array:
 
 def linear_fill(values: Array, axis: int, positions: Array, fallback: Array) -> Array:
     """Straight lines along `axis`, level past the ends, and `fallback` in empty fibres."""
-    lines = np.array(values, order="C").reshape(prod(values.shape[:axis]), len(positions), -1)
+    lines = lines_of(values, axis).copy()
     compiled.join_dots(lines, positions.astype(np.float64))
     filled = lines.reshape(values.shape)
     return np.where(np.isnan(filled), fallback, filled)

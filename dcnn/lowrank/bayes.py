@@ -22,8 +22,9 @@ from dcnn.lowrank.pruning import pruned
 from dcnn.lowrank.refine import row_system
 
 _CHAIN_SWEEPS = 4
+_CHEAP_CELLS = 10_000
 _SETTLED = P(
-    "SETTLED", 0.005
+    "SETTLED", 0.001
 )  # how far a pass may move the fit: squared, and in units of its own doubt
 _DRAG = 2e-5  # towards the last estimate: float32 sums can leave a system just short of definite
 
@@ -50,7 +51,12 @@ class Bayes:
         data, lengths = working_set(self.data, fit, self.likelihood), fit.problem.lengths
         # A long dimension may have new rows, and those must be solved before the others.
         rounds = sorted(fit.problem.rounds(), key=lambda dims: -max(map(lengths.__getitem__, dims)))
-        numbers, is_settled = sum(lengths.values()) * fit.atoms + 1, False
+        # A small variable settles slowly, and must not keep a large one being read.
+        cells, is_settled = self.data.observed, False
+        urgency = np.minimum((cells + _CHEAP_CELLS) / cells.max(), 1) / [
+            sum(v.shape) for v in fit.problem.variables
+        ]
+        shifts, latest = {}, {}
         for round_ in rounds:
             moments, before = data.moments(round_, fit), fit
             for dim, users in round_.items():
@@ -59,8 +65,16 @@ class Bayes:
                 fit = _update_prior(fit, dim, counts[dim] > 0)
                 for v in users:
                     fit = _update_variable(fit, v, dim, moments[v], sweeps > self.has_new_cells)
-            shift = sum(_shift(before, fit, v, d, moments[v]) for d in round_ for v in round_[d])
-            if is_settled := sweeps > 1 and shift < _SETTLED * numbers:
+            shifts |= {
+                d: max(urgency[v] * _shift(before, fit, v, d, moments[v]) for v in round_[d])
+                for d in round_
+            }
+            latest |= {v: shifts[d] for d in round_ for v in round_[d]}
+            if (
+                is_settled := sweeps > 1
+                and len(latest) == len(cells)
+                and max(shifts.values()) < _SETTLED * (fit.atoms + 1)
+            ):
                 break
         is_last = is_settled or sweeps >= self.sweeps
         if is_last or sweeps % 2 == 0:  # new atoms need a sweep to grow

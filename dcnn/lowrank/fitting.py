@@ -17,10 +17,10 @@ from dcnn.data.training import TrainingSet
 from dcnn.engine.job import Job
 from dcnn.lowrank.frank_wolfe import EXACT, ROUGH, SETTLED, ConvexState, Effort, FrankWolfe
 from dcnn.lowrank.growth import Grown, Growth
-from dcnn.lowrank.likelihoods import heavy_tailed
+from dcnn.lowrank.likelihoods import heavy_tailed, working_set
 from dcnn.lowrank.norms import Norm
 from dcnn.lowrank.path import Path
-from dcnn.lowrank.posterior import with_posterior
+from dcnn.lowrank.posterior import hopeful, with_posterior
 from dcnn.lowrank.textbook import Textbook
 from dcnn.lowrank.validation import Validation
 from dcnn.lowrank.weights import Iterate
@@ -30,7 +30,7 @@ _DEFAULT_ATOMS = (32, 64)  # at least and at most
 _ROW_MEMORY = 2**30  # bytes for one copy of every row's packed matrix
 _SWEEPS = (3, 30)  # at least and at most, for a fit to settle
 _WORK_TO_SETTLE = P("WTS", 2e9)  # multiply-adds per dimension
-_BULK = 0.97  # of the validation errors, so that a few spikes steer nothing
+_POWER = P("POWER", 0.5)  # of the validation errors, for all but the convex fit on its own
 
 
 def most_atoms(problem: Problem, options: Options, observed: float) -> int:
@@ -39,6 +39,9 @@ def most_atoms(problem: Problem, options: Options, observed: float) -> int:
         return options.rank
     affordable = np.clip(sqrt(2 * _WORK_PER_PASS / observed), *_DEFAULT_ATOMS)
     wanted = affordable if options.radius is None else MOST_ATOMS
+    # An array is a sum of no more atoms than it has fibres along its longest axis.
+    fibres = sum(variable.size // max(variable.shape) for variable in problem.variables)
+    wanted = min(wanted, fibres) if options.radius is None else wanted
     return max(int(min(wanted, sqrt(_ROW_MEMORY / 4 / sum(problem.lengths.values())))), 1)
 
 
@@ -72,33 +75,45 @@ class Fitter:
     def atom_limit(self) -> int:
         return most_atoms(self.job.problem, self.job.options, self.data.observed.sum())
 
-    def growth(self, key: str, atoms: int, attempt: int = 0, is_shown: bool = False) -> Growth:
-        """The loop for a fit that has, or may come to have, so many `atoms`."""
-        affordable = _WORK_TO_SETTLE / work_of_a_pass(self.data.observed.sum(), atoms)
-        validation = self.validation and replace(self.validation, bulk=_BULK)
-        sweeps, seed = (
-            int(np.clip(affordable, *_SWEEPS)),
-            (self.job.options.seed, attempt, int(self.data.observed.sum())),
-        )
-        return Growth(
-            key, self.data, heavy_tailed, self.atom_limit, sweeps, seed, validation, is_shown
-        )
+    def glimpse(self, key: str) -> Grown:
+        """From nothing, the atoms that stand above the noise. Of some data, that is all there is."""
+        return replace(self._growth(key, 0), is_strict=True, is_shown=True).run(self._nothing())
 
-    def grow(
-        self, key: str, start: Fit | None = None, attempt: int = 0, is_shown: bool = False
-    ) -> Grown:
-        if start is None or start.posterior is None:
-            start = start or Fit.empty(self.data.problem)
-            errors = self.validation.errors(start) if self.validation and start.atoms else 1
-            start = with_posterior(start, np.ones(len(start.weights)) * errors)
-        return self.growth(
-            key, max(start.atoms, 24 * bool(self.validation)), attempt, is_shown
-        ).run(start)
+    def explore(self, key: str, attempt: int = 0, is_shown: bool = False) -> Grown:
+        """From the convex fit, which sorts out atoms of every strength better."""
+        assert self.validation is not None
+        data = working_set(self.data, self._nothing(), heavy_tailed)
+        validation = replace(self.validation, power=_POWER)
+        fit = Fitter(self.job, data, validation).convex(f"{key}/convex", attempt).fit
+        start = with_posterior(fit, validation.errors(fit))
+        start = hopeful(start, data.observed)
+        return replace(self._growth(key, fit.atoms, attempt), is_shown=is_shown).run(start)
+
+    def extend(self, key: str, start: Fit) -> Grown:
+        """On the last rung, where the oracle has the last word."""
+        return replace(self._growth(key, start.atoms), is_strict=True).run(start)
 
     def settle(self, key: str, start: Fit) -> Grown:
-        return self.growth(key, start.atoms).settle(start, has_new_cells=self.validation is None)
+        return self._growth(key, start.atoms).settle(start, has_new_cells=self.validation is None)
 
-    def convex(self, key: str) -> ConvexState:
+    def _nothing(self) -> Fit:
+        return with_posterior(Fit.empty(self.data.problem), np.ones(len(self.data.parts)))
+
+    def _growth(self, key: str, atoms: int, attempt: int = 0) -> Growth:
+        affordable = _WORK_TO_SETTLE / work_of_a_pass(self.data.observed.sum(), atoms)
+        validation = self.validation and replace(self.validation, power=_POWER)
+        seed = (self.job.options.seed, attempt, int(self.data.observed.sum()))
+        return Growth(
+            key,
+            self.data,
+            heavy_tailed,
+            self.atom_limit,
+            int(np.clip(affordable, *_SWEEPS)),
+            seed,
+            validation,
+        )
+
+    def convex(self, key: str, attempt: int = 0) -> ConvexState:
         """At the user's radii, or else at the best point of a path."""
         options, data, loop = self.job.options, self.data, self.job.driver.loop
         if options.radius is not None:
@@ -106,7 +121,11 @@ class Fitter:
             zero, solver = Iterate.zero(Fit.empty(data.problem), norm, False), self._solver(EXACT)
             return loop(key, partial(solver.start, zero, norm), solver.step)
         assert self.validation is not None
-        path = Path(self._solver(ROUGH), self.validation, options.norm)
+        path = Path(
+            replace(self._solver(ROUGH), seed=options.seed + 7919 * attempt),
+            self.validation,
+            options.norm,
+        )
         end = loop(key, path.start, path.step)
         return ConvexState(end.best.iterate, end.best.norm, end.steps, end.stop)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from dcnn.core.draws import generator
 from dcnn.core.fit import Fit
+from dcnn.core.lab import P
 from dcnn.core.records import record
 from dcnn.core.stop import Stop
 from dcnn.data.training import TrainingSet
@@ -13,6 +14,7 @@ from dcnn.kernels.lanes import LANES
 from dcnn.lowrank import oracle
 from dcnn.lowrank.likelihoods import residuals
 from dcnn.lowrank.norms import Norm
+from dcnn.lowrank.pruning import admission
 from dcnn.lowrank.refine import refine, settle
 from dcnn.lowrank.weights import Iterate, reweigh
 
@@ -86,7 +88,11 @@ class FrankWolfe:
             worth = found.gains - (1 + effort.margin) * iterate.prices[found.balls]
             if self.skips_noise:
                 noise = np.sqrt(2 * iterate.losses / self.data.observed)
-                floors = oracle.MARGIN * oracle.noise_floors(self.data) * noise
+                floors = (
+                    admission(iterate.fit, self.data.observed / (noise**2 + 1e-30))
+                    * oracle.noise_floors(self.data)
+                    * noise
+                )
                 worth *= (np.abs(found.slopes) > floors[:, None]).any(axis=0)
             if chosen := found.distinct(worth, room, iterate.fit):
                 iterate = settle(self.data, with_atoms(iterate, found, chosen), norm)

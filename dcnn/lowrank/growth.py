@@ -18,12 +18,12 @@ from dcnn.lowrank import oracle
 from dcnn.lowrank.bayes import Bayes, BayesState
 from dcnn.lowrank.likelihoods import Likelihood, noise_scales, residuals
 from dcnn.lowrank.norms import Norm
-from dcnn.lowrank.posterior import inherited, posterior_of
+from dcnn.lowrank.posterior import hopeful, inherited, posterior_of
+from dcnn.lowrank.pruning import admission
 from dcnn.lowrank.validation import Validation
 
 _SWEEPS = P("SWEEPS", 4)  # after each proposal: enough to tell whether it helps
 _ORACLE_SWEEPS, _ORACLE_TOLERANCE = P("OSW", 8), 0.05
-_CAP = P("CAP", 2.0)  # on the residuals that the oracle sees, in standard deviations
 _WORTHWHILE = P("WORTH", 0.005)  # fall in the validation error that pays for another proposal
 _STILL_FALLING = 0.1  # and for one at the limit of atoms, where new ones must oust old ones
 _ROUNDS = 30
@@ -49,6 +49,7 @@ class Growth:
     sweeps: int  # the most that a fit may take to settle
     seed: tuple[int, ...]
     validation: Validation | None = None  # on the last rung there is none
+    is_strict: bool = False  # it takes only atoms above the noise floor
     is_shown: bool = False  # to whoever watches
 
     def run(self, start: Fit) -> Grown:
@@ -84,6 +85,12 @@ class Growth:
                 grown.error,
                 grown.is_settled,
             )
+        # The refit seldom overfits, so new atoms get the benefit of the doubt.
+        gain += (
+            has_grown * self.validation.slack(grown.fit)
+            if self.validation and not self.is_strict
+            else 0
+        )
         best = grown if gain >= 0 else state
         is_full = best.fit.atoms >= self.atom_limit
         stop = None
@@ -115,15 +122,17 @@ class Growth:
             [scale / np.sqrt(masses[dim]) for dim, scale in zip(variable.dims, own)]
             for variable, own in zip(problem.variables, noise_scales(fit))
         ]
-        left = data.minus(residuals(fit, scales, _CAP))
+        left = data.minus(residuals(fit, scales, oracle.CAP))
         floors, rounds = oracle.noise_floors(data), len(problem.rounds())
         # The last rung is dear, and so full that an atom shows within a pass per dimension.
         passes = rounds + 1 if self.validation is None else _ORACLE_SWEEPS * rounds
         norm, random = Norm.named("auto", 1 / floors, True), generator(*self.seed, state.rounds)
         found = oracle.search(left, norm, LANES, random, passes, _ORACLE_TOLERANCE, is_rough=True)
-        excess = (np.abs(found.slopes) / floors[:, None]).max(axis=0) - oracle.MARGIN
+        excess = (np.abs(found.slopes) / floors[:, None]).max(axis=0) - admission(
+            fit, data.observed * posterior_of(fit).noise_levels, self.is_strict
+        )
         if P("V", 0) > 1:
-            print(np.round(excess + oracle.MARGIN, 2))
+            print(np.round(excess, 2))
         room = self.atom_limit - fit.atoms + min(self.atom_limit, LANES) // 2 + 1
         if not (chosen := found.distinct(excess, room, fit)):
             return None
@@ -137,4 +146,4 @@ class Growth:
         joined = replace(found, vectors=vectors).joined(
             chosen, found.slopes[:, chosen] * sizes[:, None], fit
         )
-        return inherited(joined, fit, np.arange(fit.atoms))
+        return hopeful(inherited(joined, fit, np.arange(fit.atoms)), data.observed)

@@ -12,7 +12,7 @@ from dcnn.core.records import Array
 from dcnn.data.training import TrainingSet
 from dcnn.lowrank.norms import Norm
 
-MARGIN = P("MARGIN", 1.05)  # by which an atom must pass the noise floor, which is only about right
+CAP = P("CAP", 2.0)  # on the residuals that a rough search sees, in standard deviations
 _SAME_ATOM = 0.7  # cosine above which two starts have found one atom
 _SLACK = P("SLACK", 0.05)  # a short dimension has fewer directions than there are starts
 _PEAK = P(

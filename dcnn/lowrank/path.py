@@ -19,7 +19,7 @@ _MOST_STEPS = 40
 _WORTHWHILE = P("PW", 0.005)  # fall in the validation error that keeps the path going
 _PATIENCE = 2
 _LOWEST_PRICE = P("LOWEST", 0.2)  # of a variable's noise floor: below it, its radius would go slack
-_STRIDE = P("STRIDE", 0.5)  # the share of the price that one step takes off
+_STRIDE = P("STRIDE", 0.67)  # the share of the price that one step takes off
 
 
 @record
@@ -62,7 +62,12 @@ class Path:
         before = state.point
         norm = before.norm.grown(self._growth(before))
         point = self._validated(self.solver.advance(before.iterate, norm, state.steps), norm)
-        best = point if point.error <= state.best.error else state.best
+        best = (
+            point
+            if point.error
+            <= state.best.error * (1 + P("PSL", 1) * self.validation.slack(point.iterate.fit))
+            else state.best
+        )
         self.solver.data.driver.show(best.iterate.fit.atoms, best.error)
         if P("V", 0):
             print(point.iterate.fit.atoms, point.errors.round(4), norm.radii.round(2).tolist())

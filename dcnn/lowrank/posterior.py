@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dcnn.core.fit import Fit, Posterior, Prior
+from dcnn.core.lab import P
 from dcnn.core.moving import Move
 from dcnn.core.problem import Problem
 from dcnn.core.records import Array
@@ -58,6 +59,15 @@ def _seconds(means: Array, old_seconds: Array, old_means: Array, kept: Array) ->
     doubt = packed.select(old_seconds, kept) - packed.outer(old_means[:, kept])
     seconds[:, : doubt.shape[1]] += doubt
     return seconds
+
+
+def hopeful(fit: Fit, cells: Array) -> Fit:
+    """With the little noise that least squares would leave. Where cells are few, a refit that
+    starts from too much noise switches true atoms off."""
+    numbers = fit.atoms * np.array([sum(variable.shape) for variable in fit.problem.variables])
+    left = np.maximum(1 - P("HOPE", 1.0) * numbers / cells, P("LEFT", 0.05))
+    posterior = posterior_of(fit)
+    return replace(fit, posterior=replace(posterior, noise_levels=posterior.noise_levels / left))
 
 
 def with_only(fit: Fit, kept: Array) -> Fit:

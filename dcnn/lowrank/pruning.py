@@ -13,44 +13,70 @@ from dcnn.core.lab import P
 from dcnn.core.records import Array
 from dcnn.lowrank.posterior import inherited, posterior_of, with_only
 
+_NOISE = P("NOISE", 1.2)
+_WEAKEST, _STRONG = P("KEEP", 0.05), P("STRONG", 10.0)  # strengths
+_BELOW_FLOOR, _ABOVE_FLOOR = P("BELOW", 0.6), 1.05
 _SWEEPS, _PROGRESS = 12, 0.9  # the share of the distance that so many sweeps may leave
-_HOPELESS = 100  # what only one atom holds is an upper bound, but not looser than this
+_HOPELESS = 60  # what only one atom holds is an upper bound, but not looser than this
 
 
-def strengths(fit: Fit, cells: Array) -> Array:
-    """(variables, atoms): each atom's energy, over that of an atom fitted to noise."""
-    return fit.energies() * _strength_per_energy(fit, cells)[:, None]
+def strengths(fit: Fit, evidence: Array) -> Array:
+    """(variables, atoms): each atom's energy, over that of an atom fitted to noise.
+
+    A variable's `evidence` is its cells over their noise variance.
+    """
+    return fit.energies() * (evidence / _costs(fit))[:, None]
 
 
-def _strength_per_energy(fit: Fit, cells: Array) -> Array:
+def ends_above_noise(fit: Fit, evidence: Array) -> Array:
+    """Per variable, whether it has atoms and the weakest of them is far above the noise.
+
+    Real data have atoms of every strength, and then those below the noise floor still help.
+    """
+    own = strengths(fit, evidence)
+    is_used = own > _NOISE
+    return is_used.any(axis=1) & ((own.max(axis=0, initial=0) > _STRONG) | ~is_used).all(axis=1)
+
+
+def admission(fit: Fit, evidence: Array, is_strict: bool = False) -> float:
+    """The slope that a new atom needs, in noise floors."""
+    return (
+        _ABOVE_FLOOR
+        if is_strict or ends_above_noise(fit, evidence)[evidence.argmax()]
+        else _BELOW_FLOOR
+    )
+
+
+def _costs(fit: Fit) -> Array:
     # Noise has a spectral norm of Σ√n. Fitting its n numbers a side shrinks the atom by Σn.
     shapes = [variable.shape for variable in fit.problem.variables]
-    costs = [np.sqrt(shape).sum() ** 2 - sum(shape) * (len(shape) > 1) for shape in shapes]
-    return posterior_of(fit).noise_levels * cells / costs / P("KEEP", 1.0)
+    return np.array([np.sqrt(shape).sum() ** 2 - sum(shape) * (len(shape) > 1) for shape in shapes])
 
 
 def pruned(fit: Fit, cells: Array, limit: int) -> Fit:
     """Without the atoms that are too weak or are repeated, and then the weakest above `limit`."""
-    if not (is_strong := strengths(fit, cells).max(axis=0) > 1).all():
-        fit = with_only(fit, np.flatnonzero(is_strong))
-    if fit.atoms > limit:
-        kept = np.sort(np.argsort(-cells @ fit.energies(), kind="stable")[:limit])
-        fit = inherited(_merged_into(fit, fit.keep(kept), cells), fit, kept)
-    while fit.atoms > 1:
-        own = (strengths(fit, cells) * _own_shares(fit)).max(axis=0)
+    evidence = cells * posterior_of(fit).noise_levels
+    has_gap = ends_above_noise(fit, evidence)[cells.argmax()]
+    fit = _only(fit, strengths(fit, evidence).max(axis=0) > (_NOISE if has_gap else _WEAKEST))
+    while has_gap and fit.atoms > 1:
+        own = (strengths(fit, evidence) * _own_shares(fit)).max(axis=0)
         kept = np.delete(np.arange(fit.atoms), own.argmin())
         if own.min() > _HOPELESS or (fewer := _standing_in(fit, fit.keep(kept), cells)) is None:
             break
         fit = inherited(fewer, fit, kept)
-    return fit
+    return _only(fit, np.argsort(np.argsort(-evidence @ fit.energies(), kind="stable")) < limit)
+
+
+def _only(fit: Fit, is_kept: Array) -> Fit:
+    return fit if is_kept.all() else with_only(fit, np.flatnonzero(is_kept))
 
 
 def _standing_in(fit: Fit, fewer: Fit, cells: Array) -> Fit | None:
     """`fewer`, once it says what `fit` does; None if it stops getting nearer."""
-    scale, before = _strength_per_energy(fit, cells), np.inf
+    scale, before = cells * posterior_of(fit).noise_levels / _costs(fit), np.inf
     while True:
         fewer = _merged_into(fit, fewer, cells)
-        if (lost := (_distances(fit, fewer) * scale).max()) <= P("MERGE", 1.0):
+        if (lost := (_distances(fit, fewer) * scale).max()) <= _NOISE:
             return fewer
         if not lost < _PROGRESS * before:
             return None

@@ -140,5 +140,5 @@ def _learn(trial: Trial, lesson: Lesson, usual: calendar.Calendar) -> Folded | N
     fold = Fold(usual.axis, period, round(period / usual_step(ticks)))
     if min(fold.slots, np.ptp(ticks) / period) < _FEWEST or np.ptp(ticks) / period > len(ticks):
         return None
-    fit = fold.fitter(trial).grow(key := f"{trial.key}/{NAME}").fit
+    fit = fold.fitter(trial).explore(key := f"{trial.key}/{NAME}").fit
     return Folded(fold, fold.rows(trial.variable)[0], fit, key) if fit.atoms else None

@@ -28,12 +28,15 @@ class Lines(Predictor):
 
 
 def candidates(trial: Trial, joint: Predictor) -> Iterator[Candidate]:
-    if trial.variable.series_axis is not None:
+    if trial.variable.ordered_axes:
         yield Candidate("straight lines", "local", _NS_PER_CELL * trial.volume, _learn)
 
 
 def _learn(lesson: Lesson, _: None) -> Lines:
-    axis = lesson.variable.series_axis
-    assert axis is not None
-    steps = np.diff(lesson.windows[0].values, axis=axis)
-    return Lines(axis, float((np.nansum(steps**2) + 1) / (np.count_nonzero(steps == steps) + 1)))
+    """Along the axis on which neighbours differ least."""
+    rates = {
+        axis: gaps.usual_step(lesson.windows[0].values, axis)
+        for axis in lesson.variable.ordered_axes
+    }
+    axis = min(rates, key=rates.__getitem__)
+    return Lines(axis, rates[axis] ** 2)

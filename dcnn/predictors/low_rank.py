@@ -55,7 +55,7 @@ class LowRank(Surface):
         """If the oracle had run out of atoms, it may find weaker ones among all the cells."""
         fitter, key = trial.fitter.only(self.fit.problem.names), f"{self.key}/final"
         if self.ending.stop == Stop.CONVERGED:
-            return LowRank.of(key, fitter.grow(key, self.fit))
+            return LowRank.of(key, fitter.extend(key, self.fit))
         return LowRank.of(key, replace(fitter.settle(key, self.fit), stop=self.ending.stop))
 
     def folded_in(self, trial: Trial, is_new: dict[str, Array]) -> Self:
@@ -109,9 +109,9 @@ def candidates(trial: Trial, joint: LowRank) -> Iterator[Candidate]:
             "low rank, alone",
             alone.atoms,
             30,
-            partial(fitter.grow, start=None if P("ALONE", 1) else alone),
+            fitter.explore,
         )
     for attempt in range(1, 1 + P("AGAIN", 0)):
         yield candidate(
-            f"low rank, again {attempt}", alone.atoms, 40, partial(fitter.grow, attempt=attempt)
+            f"low rank, again {attempt}", alone.atoms, 40, partial(fitter.explore, attempt=attempt)
         )

@@ -15,7 +15,7 @@ from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
 from dcnn.data.survey import domain_of
 from dcnn.data.tiling import Tiling
-from dcnn.kernels import neighbours
+from dcnn.kernels import gaps, neighbours
 from dcnn.kernels.blocks import listed, places_of
 from dcnn.predictors import calendar, folded, low_rank
 from dcnn.predictors.process.covariance import Covariance, Terms, learn
@@ -124,11 +124,7 @@ class Process(Correction):
 
 def candidates(trial: Trial, joint: Predictor) -> Iterator[Candidate]:
     cost = _NS_TO_LEARN + _NS_PER_CELL * trial.volume
-    for base in (
-        (calendar.NAME, low_rank.FEWER, low_rank.FEW, low_rank.JOINT, folded.NAME)
-        if trial.variable.ordered_axes
-        else ()
-    ):
+    for base in (calendar.NAME, low_rank.FEW, folded.NAME) if trial.variable.ordered_axes else ():
         yield Candidate(f"Gaussian process on {base}", "local", cost, _learn, base)
 
 
@@ -141,7 +137,7 @@ def _quantities(lattice: Lattice, count: int) -> Array:
 def _learn(lesson: Lesson, base: Surface) -> Process | None:
     variable, random = lesson.variable, generator(*lesson.seed, "process")
     residuals = [base.residuals(variable, w.box, w.values)[0] for w in lesson.windows]
-    roughness = {axis: _roughness(residuals[0], axis) for axis in variable.ordered_axes}
+    roughness = {axis: gaps.usual_step(residuals[0], axis) for axis in variable.ordered_axes}
     smoothest = sorted(roughness, key=roughness.__getitem__)[:MOST_AXES]
     axes = tuple(sorted(smoothest, key=lambda axis: -residuals[0].shape[axis]))
     steps = np.array([roughness[axis] for axis in axes] + [1.0] * (MOST_AXES - len(axes)))
@@ -166,9 +162,3 @@ def _learn(lesson: Lesson, base: Surface) -> Process | None:
         parts.append((*found, _quantities(lattice, count)[cells[0]]))
     terms = Terms(*(np.concatenate(own, axis=-1) for own in zip(*parts)))
     return Process(base, axes, learn(terms, count, steps)) if len(terms.quantities) else None
-
-
-def _roughness(residuals: Array, axis: int) -> float:
-    """The usual difference between neighbours. Where there are few, it is taken to be 1."""
-    steps = np.abs(np.diff(residuals, axis=axis))
-    return float((np.nansum(steps) + 10) / (np.count_nonzero(steps == steps) + 10))
