@@ -6,7 +6,8 @@ from dcnn.core.cells import Cells
 from dcnn.data.preparing import Prepared, prepare
 from dcnn.data.sources import Given
 from dcnn.engine.job import Job
-from dcnn.ensemble.choosing import Audit, choose
+from dcnn.ensemble.auditing import Audit
+from dcnn.ensemble.choosing import choose
 from dcnn.ensemble.ensemble import Ensemble
 from dcnn.ensemble.refitting import refit
 from dcnn.ensemble.search import search

@@ -1,13 +1,13 @@
 """The cells that are hidden from all predictors, so as to choose among them and to test them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
 from dcnn.core.cells import Cells
+from dcnn.core.lab import P
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
 from dcnn.data.preparing import Prepared
@@ -16,10 +16,13 @@ from dcnn.data.windows import Window
 from dcnn.engine.job import Job
 from dcnn.kernels.blocks import listed, places_of
 
-_SHARE = 0.15
+_SHARE, _LARGEST_SHARE = (
+    P("SHARE", 0.15),
+    P("LSHARE", 0.25),
+)  # of the observed cells; the latter where gaps are wide
 _MOST_SCORED = 45_000  # cells; more of them are hidden only where gaps are wide
 _FEWEST_STAMPS = 60  # which are, in effect, the independent tests
-_AUDIT_EVERY = 3  # stamps
+_AUDIT_EVERY = 3  # stamps, or parts of one that holds more than its share
 
 
 @record
@@ -27,11 +30,7 @@ class Holdout:
     hidden: Cells
     cells: Cells  # those of them that are scored
     stamps: Array  # per scored cell: those of one stamp lie in one gap, so their errors go together
-
-    @property
-    def is_audit(self) -> Array:
-        """These cells choose nothing, so their error is honest."""
-        return self.stamps % _AUDIT_EVERY == 1
+    is_audit: Array  # these cells choose nothing, so their error is honest
 
 
 class _Hidden(NamedTuple):
@@ -79,9 +78,9 @@ def _stamped(variable: Variable, windows: list[Window], random: np.random.Genera
     masks = [core == core for core in cores]
     counts, parts, stamps = np.array(list(map(np.count_nonzero, masks))), [], 0
     for window, core, observed, count in zip(windows, cores, masks, counts):
-        share, most = count / counts.sum(), int(_SHARE * count)
+        share, most = count / counts.sum(), int(_LARGEST_SHARE * count)
         is_gap = np.ascontiguousarray(window.gaps(variable)[window.core])
-        usual = min(most, int(share * _MOST_SCORED))
+        usual = min(int(_SHARE * count), int(share * _MOST_SCORED))
         copies = Stamper(variable, observed, is_gap, random).hide(
             usual, most, share * _FEWEST_STAMPS
         )
@@ -155,8 +154,13 @@ def _holdout(parts: list[_Hidden], random: np.random.Generator) -> Holdout:
     if len(parts) > 1:
         distinct = np.unique(cells.keys(), return_index=True)[1]
         cells, stamps = cells.select(distinct), stamps[distinct]
-    holdout = Holdout(cells, cells, stamps)
+    order = np.argsort(stamps, stable=True)
+    ranks = np.arange(len(order)) - np.searchsorted(stamps[order], stamps[order])
+    is_audit = np.empty(len(order), bool)
+    is_audit[order] = (
+        np.cumsum(ranks % max(len(order) // _FEWEST_STAMPS * 2, 1) == 0) % _AUDIT_EVERY == 2
+    )
     if len(cells) < 2 * _MOST_SCORED:
-        return holdout
+        return Holdout(cells, cells, stamps, is_audit)
     scored = random.random(len(cells)) < _MOST_SCORED / len(cells)
-    return replace(holdout, cells=cells.select(scored), stamps=stamps[scored])
+    return Holdout(cells, cells.select(scored), stamps[scored], is_audit[scored])

@@ -94,7 +94,7 @@ class Stamper:
     def _extent(self, models: Array, axis: int) -> tuple[Array, Array]:
         """Where each model's gap starts along an axis, and its length."""
         variable, n, rows = self.variable, self._sides[axis], models[axis]
-        fibres = tuple(0 if k == axis else row for k, row in enumerate(models))
+        fibres = tuple(0 * row if k == axis else row for k, row in enumerate(models))
         blanks, known = (
             mask.sum(axis, np.int32, keepdims=True)[fibres] for mask in (self.is_gap, self.observed)
         )

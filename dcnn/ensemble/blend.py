@@ -1,6 +1,6 @@
 """Several beliefs as one: convex weights and an error bar, both functions of a cell's support."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -45,7 +45,7 @@ class Blend:
     gate: Gate
     bars: Bars
 
-    def mix(self, scene: Scene, beliefs: Sequence[Belief], features: Features) -> Belief:
+    def mix(self, scene: Scene, beliefs: Mapping[str, Belief], features: Features) -> Belief:
         mean, deviation, spread = self.mixed(scene, beliefs, features)
         bars, widths = self.bars, scene.look_up(self.bars.widths).astype(deviation.dtype)
         if bars.slopes.size:
@@ -54,24 +54,28 @@ class Blend:
         return Belief(mean, deviation * widths)
 
     def mixed(
-        self, scene: Scene, beliefs: Sequence[Belief], features: Features
+        self, scene: Scene, beliefs: Mapping[str, Belief], features: Features
     ) -> tuple[Array, ...]:
         """The mean; the members' own deviation; and how far they lie from the mean."""
-        if len(beliefs) == 1:
-            return beliefs[0].mean, beliefs[0].deviation * float(self.bars.gains[0]), np.zeros(1)
-        means, deviations = (np.array(own) for own in zip(*beliefs))
-        weights = self.gate.weights(scene, deviations, features)
-        mean = np.sum(weights * means, axis=0)
-        own = (
-            weights * self.bars.gains.astype(np.float32)[:, None] * deviations,
-            weights * np.abs(means - mean),
-        )
-        return mean, *(terms.sum(axis=0) for terms in own)
+        gains = dict(zip(self.members, self.bars.gains.tolist()))
+        if len(gains) == 1:
+            mean, deviation = beliefs[self.members[0]]
+            return mean, deviation * gains[self.members[0]], np.zeros(1, np.float32)
+        terms = [
+            (w, *beliefs[name], gains[name])
+            for name, w in self.weights(scene, beliefs, features).items()
+        ]
+        mean = sum(weight * own for weight, own, _, _ in terms)
+        deviation = sum(weight * gain * own for weight, _, own, gain in terms)
+        return mean, deviation, sum(weight * np.abs(own - mean) for weight, own, _, _ in terms)
 
-    def weights(self, scene: Scene, beliefs: Sequence[Belief], features: Features) -> Array:
-        if len(beliefs) == 1:
-            return np.ones((1, len(scene)), np.float32)
-        return self.gate.weights(scene, np.array([own.deviation for own in beliefs]), features)
+    def weights(
+        self, scene: Scene, beliefs: Mapping[str, Belief], features: Features
+    ) -> dict[str, Array]:
+        if len(self.members) == 1:
+            return {self.members[0]: np.ones(len(scene), np.float32)}
+        deviations = np.array([beliefs[name].deviation for name in self.members])
+        return dict(zip(self.members, self.gate.weights(scene, deviations, features)))
 
     def only(self, kept: Sequence[int]) -> "Blend":
         gate = replace(

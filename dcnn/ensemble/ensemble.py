@@ -39,6 +39,10 @@ class Recipe:
     blends: dict[str, Blend]  # of each branch's predictors; the branches that it needs, by name
     final: Blend  # of the branches
 
+    @property
+    def needs_features(self) -> bool:
+        return any(own.gate.slopes.size or own.bars.slopes.size for own in self.blends.values())
+
 
 class Fill(NamedTuple):
     mean: Array
@@ -109,7 +113,9 @@ class Ensemble:
         @cache
         def features() -> Array:
             roughness = (
-                support.roughness(scaled(self.scaling)) if self.is_local else np.zeros(len(scene))
+                support.roughness(scene, self.scaling)
+                if tested.has_roughness
+                else np.zeros(len(scene))
             )
             return tested.features(np.array(list(map(scene.pick, tables))), roughness)
 
@@ -134,10 +140,9 @@ class Ensemble:
         features, beliefs = features or (lambda: np.zeros((0, len(scene)), np.float32)), {}
         for name, blend in recipe.blends.items():
             branch = self.branches[name]
-            said = [
-                branch.predictors[member].predict(scaled(branch.scaling))
-                for member in blend.members
-            ]
+            said = {
+                own: branch.predictors[own].predict(scaled(branch.scaling)) for own in blend.members
+            }
             mean, deviation = blend.mix(scene, said, features)
             if doubt is not None:  # towards the data's own spread, which is 1 here
                 deviation = np.maximum(deviation, deviation ** (1 - doubt / 2))
@@ -145,11 +150,8 @@ class Ensemble:
                 mean, deviation = np.where(is_unlinked, np.float32([[0], [1]]), [mean, deviation])
             beliefs[name] = in_units(branch.scaling, scene, Belief(mean, deviation))
         said = agreed(self.variable, self.limits, scene, beliefs)
-        mean, deviation = recipe.final.mix(
-            scene, [said[name] for name in recipe.final.members], features
-        )
-        if np.isfinite(self.limits.dry_below).any():
-            mean = np.where(mean < scene.look_up(self.limits.dry_below), 0, mean)
+        mean, deviation = recipe.final.mix(scene, said, features)
+        mean = self.limits.dried(scene, mean)
         is_untested = False if doubt is None else doubt > 0
         return Fill(
             mean, deviation, is_untested if is_unlinked is None else is_untested | is_unlinked

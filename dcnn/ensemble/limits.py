@@ -9,6 +9,7 @@ from dcnn.data.survey import Survey
 from dcnn.data.units import FEWEST_CELLS
 from dcnn.kernels import compiled
 from dcnn.kernels.gaps import lines_of
+from dcnn.predictors.protocol import Scene
 
 _OVERSHOOT = 0.9  # of the observed range, beyond either end of it
 _UNDERSHOOT = 1 / 4  # of the least of positive data
@@ -57,6 +58,10 @@ class Limits:
             np.broadcast_arrays(lowest, highest),
         )
         return cls(lowest, highest, np.full((1,) * variable.order, -np.inf))
+
+    def dried(self, scene: Scene, mean: Array) -> Array:
+        is_dry = np.isfinite(self.dry_below).any() and mean < scene.look_up(self.dry_below)
+        return mean if is_dry is np.False_ else np.where(is_dry, 0, mean)
 
 
 def dry_below(slices: Slices, mean: Array) -> Array:

@@ -19,8 +19,8 @@ from dcnn.ensemble.screen import Screen
 from dcnn.ensemble.study import BRANCHES, Study, Subject
 from dcnn.lowrank.fitting import Fitter
 from dcnn.lowrank.likelihoods import TAIL
-from dcnn.lowrank.pruning import ends_above_noise
 from dcnn.lowrank.posterior import posterior_of
+from dcnn.lowrank.pruning import ends_above_noise
 from dcnn.predictors import PROPOSERS
 from dcnn.predictors.low_rank import JOINT, Convex, LowRank
 from dcnn.predictors.protocol import Belief, Candidate, Lesson, Predictor, Scene, Trial, scenes

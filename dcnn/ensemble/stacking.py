@@ -96,8 +96,7 @@ def learn_blend(
         blend = blend.only(kept)
         shift = gate.trust * np.log(blend.bars.gains).reshape(-1, *[1] * tests.scene.variable.order)
         blend = replace(blend, gate=replace(gate, offsets=gate.offsets - shift))
-    beliefs = [said[name] for name in blend.members]
-    mean, deviation, spread = blend.mixed(tests.scene, beliefs, lambda: tests.features)
+    mean, deviation, spread = blend.mixed(tests.scene, said, lambda: tests.features)
     scores = (mean - truth) / (deviation + np.finfo(deviation.dtype).tiny)
     bars = blend.bars
     if has_signs:

@@ -36,6 +36,10 @@ class Subject:
     def variable(self) -> Variable:
         return self.part.variable
 
+    @property
+    def scaling(self) -> Scaling:
+        return self.scalings[BRANCHES[0]]
+
     @cached_property
     def windows(self) -> list[Window]:
         return [window.without(self.holdout.hidden) for window in self.seen]

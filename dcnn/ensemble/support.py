@@ -14,9 +14,11 @@ from dcnn.core.grid import Box
 from dcnn.core.moving import Move
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
+from dcnn.core.scaling import Scaling
 from dcnn.data.tiling import SHORT
 from dcnn.data.windows import Window
 from dcnn.kernels import gaps
+from dcnn.lowrank.likelihoods import TAIL
 from dcnn.predictors.protocol import Scene
 
 _NEAR = 32  # cells that make a neighbourhood
@@ -29,13 +31,16 @@ class Support:
 
     deepest: Array  # per axis, short of `gaps.FAR`
     has_empty: Array  # per axis: some lay in a fibre without any observed cell
+    has_roughness: bool  # among its features
     islands: Array  # table over the last axis: those of two islands were never observed together
 
     @classmethod
-    def of(cls, depths: Array, windows: Sequence[Window], variable: Variable) -> "Support":
+    def of(
+        cls, variable: Variable, windows: Sequence[Window], depths: Array, has_roughness: bool
+    ) -> "Support":
         is_empty = depths == gaps.FAR
         deepest = np.where(is_empty, 1, depths).max(axis=1, initial=1)
-        return cls(deepest, is_empty.any(axis=1), _islands(variable, windows))
+        return cls(deepest, is_empty.any(axis=1), has_roughness, _islands(variable, windows))
 
     def moved(self, move: Move, variable: Variable) -> "Support":
         return replace(self, islands=move.table(self.islands, variable.dims))
@@ -82,47 +87,25 @@ def depth_tables(variable: Variable, box: Box, observed: Array) -> list[Array]:
     return tables
 
 
-def roughness(scene: Scene) -> Array:
+def roughness(scene: Scene, scaling: Scaling) -> Array:
     """The logarithm of how much neighbours differ around each cell, over what is usual for them.
     It is 0 where none is near."""
     from scipy.ndimage import uniform_filter  # slow to import
 
-    (_, values), variable = scene.window, scene.variable
+    (box, values), variable = scene.window, scene.variable
     if not (axes := variable.ordered_axes):
         return np.zeros(len(scene))
+    values = scaling.at(box).forward(values)
     sums, counts = np.zeros((2, *values.shape), np.float32)
     for axis in axes:
         steps = np.abs(np.diff(values, axis=axis, append=np.float32(np.nan)))
         counts += steps == steps
-        sums += np.fmax(steps, 0)
+        sums += np.fmin(np.fmax(steps, 0), TAIL)
     others = tuple(k for k in range(values.ndim) if k not in variable.quantity_axes)
     sums /= sums.sum(others, keepdims=True) / (counts.sum(others, keepdims=True) + 1) + 1e-30
     side = 2 * round(_NEAR ** (1 / len(axes)) / 2) + 1
     near = (scene.pick(uniform_filter(own, side, axes=axes)) for own in (sums, counts))
     return np.log(np.divide(*(np.maximum(own, 0) + 2 / _NEAR for own in near)))
-
-
-def matching(hidden: Array, real: Array) -> Array:
-    """Weights that make hidden cells stand for the real gaps, from the (features, cells) of both.
-
-    Each real gap hands its share to the hidden cells that are most like it.
-    """
-    if not (hidden.shape[1] and real.shape[1]):
-        return np.ones(hidden.shape[1])
-    steps = np.round(np.hstack([hidden, real])).astype(np.int64)
-    keys = np.random.default_rng(0).integers(2**40, size=len(steps)) @ steps
-    _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
-    has, wants = (
-        np.bincount(own, minlength=len(first)) for own in np.split(kinds, [hidden.shape[1]])
-    )
-    offered, lacking = np.flatnonzero(has), np.flatnonzero(wants * (has == 0))
-    distances = sum(np.abs(row[first[lacking], None] - row[first[offered]]) for row in steps)
-    np.add.at(wants, offered[np.argmin(distances, axis=1)], wants[lacking])
-    # A kind with one or two hidden cells must not speak for many gaps.
-    weights = ((wants * hidden.shape[1] / real.shape[1] + 0.1) / (has + 2))[
-        kinds[: hidden.shape[1]]
-    ]
-    return weights / weights.mean()
 
 
 def _islands(variable: Variable, windows: Sequence[Window]) -> Array:
@@ -144,7 +127,7 @@ def _islands(variable: Variable, windows: Sequence[Window]) -> Array:
     from scipy.sparse.csgraph import connected_components  # slow to import
 
     is_seen = met.diagonal() > 0
-    found, labels = connected_components(met > _MET)
+    _, labels = connected_components(met > _MET)
     return (
         labels.reshape(*islands.shape[1:], -1) if len(np.unique(labels[is_seen])) > 1 else islands
     )

@@ -1,13 +1,15 @@
 """Decide which variables are measurements, and which only pass through."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+from glob import has_magic
 
 import xarray as xr
 
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
-from dcnn.io.groups import COLUMNS, among_columns
+from dcnn.io.groups import ASKED, COLUMNS, among_columns, folded
 
 FILL, PREDICTOR = "filled", "predictor"
 MOST_DIMS = 6
@@ -35,39 +37,57 @@ def assign_roles(dataset: xr.Dataset, options: Options) -> dict[str, str]:
         *options.bounds,
     }
     columns = set[str]().union(*(among_columns(asked | judges, a) for a in arrays.values()))
-    check_names(asked - columns, list(arrays))
+    known = {*arrays, *(own for a in arrays.values() for own in a.encoding.get(COLUMNS, ()))}
+    patterns = {
+        own
+        for own in filter(has_magic, options.exclude)
+        if any(fnmatchcase(name, spelt) for name in known for spelt in (own, folded(own)))
+    }
+    check_names(asked - columns - patterns, list(arrays))
     check_names(judges - columns, list(map(str, dataset.variables)))
     ancillary = {
         other
         for array in arrays.values()
         for other in str(array.attrs.get("ancillary_variables", "")).split()
     }
-    roles = {name: _role(name, array, options, ancillary) for name, array in arrays.items()}
-    return with_judges(roles, judges - set(options.var))
+    roles = {name: _role(name, array, options, ancillary, known) for name, array in arrays.items()}
+    return with_judges(roles, judges - {*options.var, *options.predictor})
+
+
+def is_excluded(name: str, options: Options, known: Collection[str]) -> bool:
+    """By its name or by a shell pattern. An exact name wins: one of the `known` names is no
+    pattern, and a pattern spares what another flag names."""
+    if name in (*options.exclude, *options.var, *options.predictor):
+        return name in options.exclude
+    return any(fnmatchcase(name, pattern) for pattern in options.exclude if pattern not in known)
 
 
 def with_judges(roles: dict[str, str], judges: set[str]) -> dict[str, str]:
     """What tells good values from poor ones stays as it is, unless nothing else is measured."""
-    measured = {name for name, role in roles.items() if role == FILL}
-    if not measured:
+    measured = {name for name, role in roles.items() if role in (FILL, PREDICTOR)}
+    if FILL not in roles.values():
         found = "; ".join(f"{name}: {role}" for name, role in roles.items()) or "it is empty"
         raise InputError(f"The input has no numeric measurement to fill ({found}). Use --var NAME.")
-    return roles | dict.fromkeys(judges & measured if measured - judges else (), JUDGE)
+    return roles | dict.fromkeys(
+        judges & measured if any(roles[n] == FILL for n in measured - judges) else (), JUDGE
+    )
 
 
-def _role(name: str, array: xr.DataArray, options: Options, ancillary: set[str]) -> str:
-    if name in options.exclude:
+def _role(
+    name: str, array: xr.DataArray, options: Options, ancillary: set[str], known: Collection[str]
+) -> str:
+    if is_excluded(name, options, known):
         return "excluded"
     obstacle = _obstacle(array)
-    if name in (*options.var, *options.predictor) or among_columns(options.var, array):
+    if COLUMNS in array.encoding:  # its columns were chosen when the table was read
+        return FILL if array.encoding[ASKED] else PREDICTOR
+    if name in (*options.var, *options.predictor):
         if obstacle:
             raise InputError(f"{name!r} cannot be fitted: {obstacle}. Leave it out.")
         return PREDICTOR if name in options.predictor else FILL
-    if options.var:
-        return PREDICTOR if among_columns(options.predictor, array) else "not asked for"
     if name == options.domain or name in ancillary:
         return "the domain" if name == options.domain else "ancillary data"
-    return obstacle or _bookkeeping(name, array) or FILL
+    return obstacle or _bookkeeping(name, array) or (PREDICTOR if options.var else FILL)
 
 
 def is_measurement(array: xr.DataArray) -> bool:

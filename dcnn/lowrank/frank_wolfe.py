@@ -6,7 +6,6 @@ import numpy as np
 
 from dcnn.core.draws import generator
 from dcnn.core.fit import Fit
-from dcnn.core.lab import P
 from dcnn.core.records import record
 from dcnn.core.stop import Stop
 from dcnn.data.training import TrainingSet

@@ -10,7 +10,7 @@ import xarray as xr
 from dcnn.core.cells import Cells
 from dcnn.core.records import Array
 from dcnn.data.slices import Slices
-from dcnn.ensemble.choosing import Audit
+from dcnn.ensemble.auditing import Audit
 from dcnn.ensemble.ensemble import errors_of
 from dcnn.report.samples import FEWEST_INDIVIDUALS, Sample
 from dcnn.report.summary import scores
@@ -31,7 +31,7 @@ def compare(sample: Sample, dataset: xr.Dataset) -> Iterator[dict[str, Any]]:
     errors = {
         k: errors_of(sample.variable, own, cells.values, cells.index) for k, own in guesses.items()
     }
-    ours = sample.record.audit.select(chosen)
+    ours = replace(sample.record.audit.select(chosen), stretch=np.ones(len(chosen)))
     numbers, counts = np.unique(groups, return_counts=True)
     if len(cells) < FEWEST_INDIVIDUALS:
         return

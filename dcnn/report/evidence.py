@@ -1,6 +1,6 @@
 """The little that a run keeps, beside its result, to show how well it did."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from dcnn.core.problem import Variable
 from dcnn.core.records import Array
 from dcnn.core.scaling import Scaling, Warp
 from dcnn.engine.progress import Status, Watcher
-from dcnn.ensemble.choosing import Audit
+from dcnn.ensemble.auditing import Audit
 from dcnn.io.layout import Layout
 from dcnn.pipeline import Outcome
 
@@ -42,7 +42,7 @@ class Record:
             values,
             Scaling(*(layout.table(name, own) for own in vars(ensemble.scaling).values())),
             layout.cells(name, outcome.hidden)[1],
-            outcome.audit.select(is_own, cells),
+            replace(outcome.audit.select(is_own), cells=cells),
             layout.cells(name, outcome.suspects)[1],
             layout.table(name, prepared.survey.observed),
             layout.table(name, prepared.existing),

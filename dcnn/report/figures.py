@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from dcnn.engine.progress import Status
-from dcnn.ensemble.choosing import Audit
+from dcnn.ensemble.auditing import Audit
 
 OBSERVED, FILLED = "#1f5c99", "#d9730d"
 STYLE: dict[Any, Any] = {

@@ -8,7 +8,7 @@ import xarray as xr
 from dcnn.core.cells import Cells
 from dcnn.core.records import Array
 from dcnn.data.slices import Slices
-from dcnn.ensemble.choosing import Audit
+from dcnn.ensemble.auditing import Audit
 from dcnn.ensemble.filling import Flag
 from dcnn.ensemble.stacking import Z90
 from dcnn.report.evidence import Record
@@ -25,7 +25,7 @@ def scores(audit: Audit | None) -> dict[str, Any]:
 
     return {
         "validation_cells": len(errors),
-        "validation_rmse": float(unit * np.sqrt(mean((errors / unit) ** 2))),
+        "validation_rmse": float(unit * np.sqrt(mean((audit.stretch * errors / unit) ** 2))),
         "bias": mean(errors),
         "coverage_90": mean(np.abs(errors) <= Z90 * audit.deviations),
     }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
 
 import numpy as np
 
@@ -10,16 +11,18 @@ from dcnn.core.options import Options
 from dcnn.core.records import Array
 from dcnn.io.describing import SUFFIXES
 from dcnn.io.groups import folded
-from dcnn.io.roles import BOOKKEEPING, FILL, JUDGE, POSITIONS, PREDICTOR
+from dcnn.io.roles import FILL, JUDGE, POSITIONS, PREDICTOR
 from dcnn.io.tables.axes import CALENDAR_PARTS
-from dcnn.io.tables.keys import IDENTIFIER
 from dcnn.io.tables.numbers import Column
 from dcnn.io.tables.sheets import Sheet
 
 INDEX = "the index"
-_CATEGORY = re.compile(
-    r"(^|[_ .])(index|sex|gender|group|class|category|type|status|batch|week(day)?|unnamed:?)"
-    r"($|[_ .])"
+# Only a name's last word says what a column is: `patient_id` is a code, and `patient_age` is not.
+_CODES = re.compile(
+    r"(^|[_ .])(id|code|key|zip|postcode|row|subject|patient|participant|person|user"
+    r"|customer|sample|item|station|site|sensor|mask|flag|qc|qa|quality(_level)?|sex|gender|group"
+    r"|class|category|type|status|batch|week(day)?)s?$"
+    r"|(subject|patient|user|item|movie|sample)id$|^(index|unnamed:? \d+|level_\d+)$|^(qc|qa|flag)[_ .]"
 )
 
 
@@ -33,21 +36,26 @@ def column_roles(
         return {sheet.place(name) for name in names}
 
     asked, predictors = places(options.var or known), places(options.predictor)
-    excluded, judges = places(options.exclude), places([c.name for c in options.conditions])
+    judges = places([condition.name for condition in options.conditions])
+    exact = places(options.exclude)
+    patterns = [folded(own) for own in options.exclude if sheet.place(own) is None]
     roles = {}
     for place, column in columns.items():
         name = sheet.columns[place].strip()
-        if place in excluded:
+        if place in exact:
             roles[place] = "excluded"
         elif place in predictors or place in asked:
             roles[place] = PREDICTOR if place in predictors else FILL
-        elif options.var or known:
+        elif any(fnmatchcase(folded(name), pattern) for pattern in patterns):
+            roles[place] = "excluded"
+        elif known or (options.var and column.words):
             roles[place] = "not asked for"
         else:
-            roles[place] = (None if sheet.is_tensor else _obstacle(name, column)) or FILL
-    measured = {place for place, role in roles.items() if role == FILL}
+            obstacle = None if sheet.is_tensor else _obstacle(name, column)
+            roles[place] = obstacle or (PREDICTOR if options.var else FILL)
+    measured = {place for place, role in roles.items() if role in (FILL, PREDICTOR)}
     if measured - judges:
-        roles |= dict.fromkeys(measured.intersection(judges) - asked, JUDGE)
+        roles |= dict.fromkeys(measured.intersection(judges) - asked - predictors, JUDGE)
     for place, role in roles.items():
         if role in (FILL, PREDICTOR) or place in judges:
             _refuse_strays(sheet, place, columns[place])
@@ -69,7 +77,7 @@ def _obstacle(name: str, column: Column) -> str | None:
         return "codes"
     if not len(seen) or not np.array_equal(seen, np.round(seen)):
         return None
-    if any(pattern.search(name) for pattern in (IDENTIFIER, BOOKKEEPING, _CATEGORY)):
+    if _CODES.search(name):
         return "codes"
     if name in CALENDAR_PARTS and name not in ("min", "mn", "mo", "mm", "hr", "ss"):
         return "part of a date"
@@ -95,6 +103,8 @@ def _refuse_strays(sheet: Sheet, place: int, column: Column) -> None:
                 f"The decimal mark was taken to be '{sheet.decimal}': give the other with "
                 "--decimal, or save the numbers without thousands separators"
             )
+        if re.match(r"[<>≤≥]", word):
+            way_out = "It is a bound on the value, and as a gap it would be filled beyond that. Replace it with a number"
         raise InputError(
             f"{sheet.where(row)}: {word!r} in the numeric column {name!r} is not a number. "
             f"{way_out}. --exclude '{name}' leaves the column as it is."

@@ -1,0 +1,124 @@
+"""A variable's scored cells, with their support, beside a sample of its real gaps."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from dcnn.core.lab import P
+from dcnn.core.problem import Variable
+from dcnn.core.records import Array
+from dcnn.core.scaling import Scaling
+from dcnn.data.slices import Slices
+from dcnn.data.tiling import SHORT
+from dcnn.data.windows import Window
+from dcnn.ensemble.stacking import Tests
+from dcnn.ensemble.study import Subject
+from dcnn.ensemble.support import Support, depth_tables, roughness
+from dcnn.kernels.blocks import places_of
+from dcnn.predictors.protocol import Scene, scenes
+
+_MOST_TESTS = P("MT", 20_000)  # cells that choose, and twice the real gaps that are sampled
+# How many kinds apart a unit of each feature puts two cells: a log-depth or the roughness; an
+# empty fibre or another quantity.
+_NEAR, _FAR = 1.5, 8
+_HEAVIEST = P("HEAVY", 5.0)  # weight, or a few hidden cells would speak for all gaps
+
+
+@dataclass(frozen=True)
+class Exam:
+    subject: Subject
+    support: Support | None
+    features: Array  # (features, scored cells)
+    gaps: Array  # the index of some real gaps
+    gap_features: Array
+    tuning: Array  # the places of the scored cells that choose
+
+    @classmethod
+    def of(cls, subject: Subject, has_roughness: bool, random: np.random.Generator) -> "Exam":
+        variable, index = subject.variable, subject.holdout.cells.index
+        tuning = np.sort(random.permutation(places_of(~subject.holdout.is_audit))[:_MOST_TESTS])
+        if not subject.seen:
+            nothing = np.zeros((0, index.shape[1]), np.float32)
+            return cls(subject, None, nothing, index[:, :0], nothing[:, :0], tuning)
+        gaps = np.hstack(
+            [_some_gaps(variable, own, len(subject.seen), random) for own in subject.seen]
+        )
+        scaling = subject.scaling if has_roughness else None
+        hidden = _measured(variable, subject.windows, index, scaling)
+        support = Support.of(variable, subject.seen, hidden[0], has_roughness)
+        real = support.features(*_measured(variable, subject.seen, gaps, scaling))
+        return cls(subject, support, support.features(*hidden), gaps, real, tuning)
+
+    def slices(self, which: Array, truth: Array) -> Slices:
+        """Of some scored cells: by their units, unless those are too many to learn about each."""
+        variable, units = self.subject.variable, self.subject.scaling.scale.shape
+        cells = replace(self.subject.holdout.cells, values=truth).select(which)
+        quantities = variable.table_shape(variable.quantity_axes)
+        return Slices(
+            cells, next(own for own in (units, quantities, (1,) * len(units)) if prod(own) <= SHORT)
+        )
+
+    def tests(self, truth: Array, has_neighbours: bool) -> Tests:
+        slices, stamps = self.slices(self.tuning, truth), self.subject.holdout.stamps[self.tuning]
+        features = self.features[: None if has_neighbours else 0, self.tuning]
+        weights = self._tuning_weights if has_neighbours else np.ones(len(stamps))
+        return Tests(
+            Scene(self.subject.variable, slices.cells.index), slices, features, weights, stamps
+        )
+
+    def weights(self, which: Array) -> Array:
+        """With which some scored cells stand for the real gaps."""
+        if not (len(which) and self.gaps.size):
+            return np.ones(len(which))
+        variable, index = self.subject.variable, self.subject.holdout.cells.index
+        scales = np.repeat([_NEAR, _FAR, _NEAR], [variable.order, variable.order, 1])[:, None]
+        kinds = [
+            np.vstack([scales * features, _FAR * cells[-1] * variable.has_quantities])
+            for features, cells in [
+                (self.features[:, which], index[:, which]),
+                (self.gap_features, self.gaps),
+            ]
+        ]
+        weights = np.minimum(_matching(*kinds), _HEAVIEST) + P("FLOORW", 0.1)
+        return weights / weights.mean()
+
+    @cached_property
+    def _tuning_weights(self) -> Array:
+        return self.weights(self.tuning)
+
+
+def _some_gaps(
+    variable: Variable, window: Window, windows: int, random: np.random.Generator
+) -> Array:
+    places = places_of(window.gaps(variable)[window.core])
+    return Scene(
+        variable, random.choice(places, min(len(places), _MOST_TESTS // 2 // windows)), window.tile
+    ).index
+
+
+def _measured(
+    variable: Variable, windows: list[Window], index: Array, scaling: Scaling | None
+) -> tuple[Array, Array]:
+    """The depths of some cells and, given a scaling, the roughness around them."""
+    depths, rough = np.ones((variable.order, index.shape[1]), np.float32), np.zeros(index.shape[1])
+    for cells, scene in scenes(variable, windows, index):
+        box, values = scene.window
+        depths[:, cells] = list(map(scene.pick, depth_tables(variable, box, values == values)))
+        if scaling:
+            rough[cells] = roughness(scene, scaling)
+    return depths, rough
+
+
+def _matching(hidden: Array, real: Array) -> Array:
+    """Each real gap hands its share to the hidden cells that are most like it."""
+    steps = np.round(np.hstack([hidden, real])).astype(np.int64)
+    keys = np.random.default_rng(0).integers(2**40, size=len(steps)) @ steps
+    _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
+    own, others = np.split(kinds, [hidden.shape[1]])
+    has, wants = (np.bincount(cells, minlength=len(first)) for cells in (own, others))
+    offered, lacking = np.flatnonzero(has), np.flatnonzero(has == 0)
+    distances = sum(np.abs(row[first[lacking], None] - row[first[offered]]) for row in steps)
+    np.add.at(wants, offered[np.argmin(distances, axis=1)], wants[lacking])
+    return (wants / len(others) * len(own))[own] / has[own]
