@@ -40,7 +40,7 @@ def interrupt():
     raise KeyboardInterrupt
 
 
-def interrupted(source, output, stage="convex fit", nth=3, **settings):
+def interrupted(source, output, stage="low-rank fit", nth=3, **settings):
     with pytest.raises(KeyboardInterrupt):
         dcnn.complete(source, output, watcher=Script(stage, interrupt, nth), **QUICK | settings)
 

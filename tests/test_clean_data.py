@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
-from dcnn.lowrank.merging import without_repeats
+import xarray as xr
 
 import dcnn
-from dcnn.core.cells import Cells
 from dcnn.core.fit import Fit
 from dcnn.core.grid import whole
 from dcnn.core.problem import Problem, Variable
-from dcnn.data.survey import draw_levelled
-from dcnn.kernels import predict
+from dcnn.lowrank import predict
+from dcnn.lowrank.posterior import with_posterior
+from dcnn.lowrank.pruning import pruned
 from pipelines.benchmarks.cases import NOISE, synthetic
 
 CASES = {
@@ -47,17 +47,20 @@ def test_an_atom_that_is_split_in_two_is_merged_without_loss():
     for dim, rows in factors.items():
         rows[:, -1] = 1
         rows[:, 3] = rows[:, 3] if dim == "j" else -2 * rows[:, 0]
-    problem = Problem((Variable("t", tuple("ijk"), shape, (None,) * 3),))
+    problem = Problem((Variable.plain("t", dict(zip("ijk", shape))),))
     fit = Fit(problem, factors, np.array([[3.0, 2, 2, 0.5, 1]]))
-    merged = without_repeats(fit, np.array([100.0]), np.array([500]))
+    merged = pruned(with_posterior(fit, np.array([0.01])), np.array([500]), 10)
     assert merged.atoms == 3
     before, after = (predict.mean(own, "t", whole(shape)) for own in (fit, merged))
     np.testing.assert_allclose(after, before, atol=1e-2)
 
 
-def test_a_levelled_draw_evens_out_the_rows():
-    random = np.random.default_rng(0)
-    rows = np.repeat(np.arange(20), np.where(np.arange(20) < 2, 20_000, 1000))
-    index = np.array([rows, random.integers(50, size=len(rows))], np.int32)
-    drawn = draw_levelled(Cells(index, np.zeros(len(rows)), (25, 50)), 10_000, random)
-    np.testing.assert_allclose(np.bincount(drawn.index[0]), 500, rtol=0.15)
+def test_an_atom_too_weak_for_the_sample_is_found_among_all_cells():
+    random, side = np.random.default_rng(0), 200
+    factors = random.normal(size=(3, side, 6)).astype("f4")
+    truth = np.einsum("r,ar,br,cr->abc", np.float32([1] * 5 + [0.1]), *factors, optimize=True)
+    noisy = truth + random.standard_normal(truth.shape, "f4")
+    result = dcnn.complete(xr.DataArray(np.where(random.random(truth.shape) < 0.5, noisy, np.nan)))
+    assert result.summary["atoms"] == 6
+    assert [status.atoms for status in result.evidence.history][-1] == 5  # in the sample
+    assert np.std(result.filled["values"].values - truth, where=result.flags["values"].values > 0) < 0.04

@@ -59,11 +59,11 @@ def test_workers_may_come_late_and_be_replaced_but_a_lost_scheduler_ends_the_run
             stop(first)
             cluster.start("worker.sh", "--no-nanny")
 
-        script = Script("convex fit", replace, nth=3)
+        script = Script("low-rank fit", replace, nth=3)
         dcnn.complete(small(), tmp_path / "out.zarr", watcher=script, **settings)
         assert_same(tmp_path / "out.zarr", expected)
 
-        script = Script("convex fit", lambda: stop(scheduler))
+        script = Script("low-rank fit", lambda: stop(scheduler))
         with (
             dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
             pytest.raises(dcnn.RunError, match="resumes"),

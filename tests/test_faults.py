@@ -13,9 +13,9 @@ def prepared(tmp_path_factory):
 @pytest.mark.parametrize(
     ("fault", "stage"),
     [
-        (faults.kill_driver, "Bayesian refit"),
+        (faults.kill_driver, "low-rank fit"),
         (faults.kill_worker, "final fit"),
-        (faults.fail_reads, "convex fit"),
+        (faults.fail_reads, "low-rank fit"),
         (faults.fill_disk, "final fit"),
         (faults.truncate_checkpoint, "write"),
     ],

@@ -1,6 +1,5 @@
 """A dimension so long that it is studied on an excerpt, and filled a window of rows at a time."""
 
-import dask
 import numpy as np
 import pytest
 import sparse
@@ -8,16 +7,15 @@ import xarray as xr
 from runs import Script, assert_same, interrupt, staging_everything
 
 import dcnn
-from dcnn.data import filling, layout
-from dcnn.io.labelling import lazy_arrays
-from dcnn.jobs import excerpts
+from dcnn.data import excerpts
+from dcnn.ensemble import filling
 
 ROWS = 24_000
 
 
 @pytest.fixture(autouse=True)
 def small_excerpts(monkeypatch):
-    monkeypatch.setattr(excerpts, "SMALLEST_SAMPLE", 40_000)
+    monkeypatch.setattr(excerpts, "CELLS", 40_000)
 
 
 def made(roughness=0.0, sides=(10, 6)):
@@ -45,7 +43,7 @@ def test_rows_outside_the_excerpt_are_filled_as_well_as_least_squares_could():
     assert result.summary["passes"] < 50  # all rows would take over 150
     assert error(result, data, truth) < 1.5 * 0.05 * np.sqrt(2 / 36)
     assert error(result, data, truth, "side") < 0.03
-    hidden = result.evidence.validations["tensor"].hidden
+    hidden = result.evidence.records["tensor"].hidden
     np.testing.assert_array_equal(data.tensor.values[*hidden.index], hidden.values)
     inside = abs(result.filled.tensor - truth.tensor) < 1.645 * result.std.tensor
     assert inside.where(data.tensor.isnull()).mean() > 0.9
@@ -62,18 +60,17 @@ def test_a_list_of_cells_has_an_excerpt_too():
 
 
 def test_the_local_correction_reaches_every_row_whether_or_not_the_model_is_cropped(monkeypatch):
-    monkeypatch.setattr(excerpts, "SMALLEST_SAMPLE", 20_000)
-    monkeypatch.setattr(layout, "_LONGEST_WAVE", 200)  # for speed
+    monkeypatch.setattr(excerpts, "CELLS", 20_000)
     data, truth = made(roughness=1.0, sides=(4, 3))
     result = dcnn.complete(data[["tensor"]], rank=2)
     assert result.summary["variables"]["tensor"]["local_correction"]
-    assert result.evidence.validations["tensor"].hidden.index[1].max() > 0.9 * ROWS
+    assert result.evidence.records["tensor"].hidden.index[1].max() > 0.9 * ROWS
     assert error(result, data, truth) < result.summary["variables"]["tensor"]["validation_rmse"]
     assert error(result, data, truth) < 0.5  # the waves alone have 0.7
     monkeypatch.setattr(filling, "LONG", 2 * ROWS)
-    values, std, _ = dask.compute(*lazy_arrays(result.model.fillers["tensor"], data.tensor.values))
-    np.testing.assert_allclose(result.filled.tensor, values, atol=1e-4)
-    np.testing.assert_allclose(result.std.tensor, std, atol=1e-4)
+    whole = dcnn.complete(data[["tensor"]], rank=2)
+    np.testing.assert_allclose(result.filled.tensor, whole.filled.tensor, atol=1e-4)
+    np.testing.assert_allclose(result.std.tensor, whole.std.tensor, atol=1e-4)
 
 
 def test_a_staged_run_resumes_in_the_final_fit(tmp_path, client):

@@ -51,12 +51,12 @@ def test_predictions_go_by_label_however_it_is_typed(case, model):
 def test_a_saved_model_opens_in_xarray_and_does_the_same(case, model, tmp_path, name):
     model.save(tmp_path / name)
     stored, loaded = xr.load_dataset(tmp_path / name), dcnn.load_model(tmp_path / name)
-    assert stored.dcnn_model_format == 1
+    assert stored.dcnn_model_format == 2
     xr.testing.assert_equal(stored[list(model.factors)], model.factors)
     xr.testing.assert_equal(*(m.complete(case.data.isel(NEW)).dataset for m in (model, loaded)))
     with pytest.raises(dcnn.InputError, match="exists"):
         model.save(tmp_path / name)
-    stored.assign_attrs(dcnn_model_format=2).drop_encoding().to_netcdf(tmp_path / "later.nc")
+    stored.assign_attrs(dcnn_model_format=3).drop_encoding().to_netcdf(tmp_path / "later.nc")
     with pytest.raises(dcnn.InputError, match="Upgrade"):
         dcnn.load_model(tmp_path / "later.nc")
 

@@ -38,7 +38,7 @@ def paths(tmp_path):
     return tmp_path / "in.nc", tmp_path / "out.zarr", tmp_path / "out.zarr.dcnn"
 
 
-@pytest.mark.parametrize("stage", ["stage", "convex fit", "final fit", "write"])
+@pytest.mark.parametrize("stage", ["stage", "low-rank fit", "final fit", "write"])
 def test_a_run_resumes_from_any_stage_and_leaves_only_its_output(paths, unbroken, stage):
     source, output, _ = paths
     with staging_everything():
@@ -60,7 +60,7 @@ def test_sigterm_saves_and_exits(paths, unbroken):
     source, output, checkpoint = paths
     command = [sys.executable, "-m", "dcnn", "complete", source, "-o", output, *QUICK_FLAGS]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if "% convex fit" in line)
+        next(line for line in process.stderr if "% low-rank fit" in line)
         process.send_signal(signal.SIGTERM)
         assert "resumes" in process.stderr.read()
     assert process.returncode == 1
@@ -121,7 +121,7 @@ def test_two_runs_cannot_share_a_checkpoint(paths, unbroken):
         with pytest.raises(dcnn.InputError, match="Another run"):
             dcnn.complete(*paths[:2], **QUICK)
 
-    dcnn.complete(*paths[:2], watcher=Script("convex fit", second), **QUICK)
+    dcnn.complete(*paths[:2], watcher=Script("low-rank fit", second), **QUICK)
     assert_same(paths[1], unbroken.filled)
 
 
@@ -195,7 +195,7 @@ def test_a_kill_within_a_step_keeps_its_slow_passes(paths, monkeypatch, moment):
         return reduce(data, label, *rest)
 
     monkeypatch.setattr(TrainingSet, "_reduce", slowly)
-    monkeypatch.setattr(session, "_saving", lambda driver: nullcontext())
+    monkeypatch.setattr(session, "_saving", lambda *_: nullcontext())
     with dask.config.set({"dcnn.journal-every": "0s"}):
         limit = 0
         dcnn.complete(source, source.with_name("unbroken.zarr"), **QUICK)

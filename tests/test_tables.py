@@ -208,7 +208,7 @@ def test_sparse_tables_stay_lists_of_cells_and_couple():
     long.loc[::10, "rating"] = np.nan
     side = pd.DataFrame({"user": [-1, *long.user.unique()[:50]], "age": random.normal(40, 5, 51)})
     options = Options(index=list(cells))
-    source = describe(open_inputs(long, options)[0].dataset, options).sources["rating"]
+    source = describe(open_inputs(long, options)[0].dataset, options).values["rating"]
     assert isinstance(source, Cells) and np.prod(source.shape, dtype=float) > 2**63
     filled, _ = dcnn.complete([long, side], index=list(cells), **QUICK).per_input
     pd.testing.assert_frame_equal(filled[list(long)].where(long.notna()), long)

@@ -18,7 +18,8 @@ from dcnn.core.fit import Fit
 from dcnn.core.grid import extent
 from dcnn.core.problem import Variable
 from dcnn.core.scaling import Scaling
-from dcnn.data.subsets import Staged
+from dcnn.data.sources import Staged
+from dcnn.data.subsets import Subset
 from dcnn.data.tiling import dense_blocks
 from dcnn.data.training import TrainingSet
 from dcnn.engine.cluster import local_cluster
@@ -31,17 +32,17 @@ ATOMS = 10
 _COLUMNS = ((ATOMS + 1) * (ATOMS + 2) // 2 + 1, ATOMS + 1, 1)  # of a pass's three products
 
 
-def _store(folder: str, shape: tuple[int, ...], is_real: bool = True) -> Staged:
-    variable = Variable("t", ("a", "b", "c"), shape, (None,) * 3)
-    grid, random = dense_blocks(variable), np.random.default_rng(0)
+def _store(folder: str, shape: tuple[int, ...], is_real: bool = True) -> Subset:
+    variable = Variable.plain("t", dict(zip("abc", shape)))
+    grid, random = dense_blocks(shape), np.random.default_rng(0)
     store = PieceStore(fsspec.filesystem("file"), folder, grid, np.dtype(np.float32))
     values = np.where(random.random(grid.step) < 0.5, random.normal(size=grid.step), np.nan)
     for box in grid.boxes() if is_real else ():
         store.write(box, values[tuple(map(slice, extent(box)))])
-    return Staged(variable, store, np.full(len(grid), values.size // 2))
+    return Subset(variable, Staged(store), np.full(len(grid), values.size // 2))
 
 
-def _sweep(engine: Engine, staged: Staged, cache_bytes: int) -> Callable[[], Any]:
+def _sweep(engine: Engine, staged: Subset, cache_bytes: int) -> Callable[[], Any]:
     """One pass to each of the three dimensions."""
     engine.cache_bytes = cache_bytes
     data = TrainingSet.load(engine, [(staged, Scaling.identity(3), None)])
@@ -55,11 +56,11 @@ def _best(work: Callable[[], Any]) -> float:
     return min(timed(work)[0] for _ in range(3)) / 3
 
 
-def _on_one_core(staged: Staged) -> list[list[str]]:
-    engine, step = InProcess(), staged.grid.step
+def _on_one_core(staged: Subset) -> list[list[str]]:
+    engine, step = InProcess(), staged.source.blocks.step
     engine.threads = 1
     cached, from_disk = (_best(_sweep(engine, staged, room)) for room in (2**40, 0))
-    files = sorted(Path(staged.source.path).iterdir())
+    files = sorted(Path(staged.source.store.path).iterdir())
     read = _best(lambda: [len(np.fromfile(file, np.float32)) for file in files * 3])
     blocks = [np.ones((step[0], step[1] * step[2]), np.float32) for _ in range(2 * len(files))]
     tables = [np.ones((blocks[0].shape[1], width), np.float32) for width in _COLUMNS]
@@ -88,7 +89,7 @@ def _on_one_core(staged: Staged) -> list[list[str]]:
     ]
 
 
-def _scheduling(staged: Staged) -> list[str]:
+def _scheduling(staged: Subset) -> list[str]:
     with local_cluster(2) as cluster, Client(cluster) as client:
         sweep = _sweep(OnCluster(client), staged, 0)
         sweep()
@@ -112,7 +113,7 @@ class _Weigher:
         self.sizes.append((len(graph), len(cloudpickle.dumps(graph)), len(keys)))
         return [0.0] * len(keys)
 
-    def keep(self, graph: dict, keys: list) -> list:
+    def keep(self, graph: dict, keys: list, work: float = 0) -> list:
         return []
 
 
@@ -120,9 +121,9 @@ def _graph() -> list[str]:
     staged, engine = _store("unused", (4000, 2000, 2500), is_real=False), _Weigher()
     _sweep(engine, staged, 0)()
     tasks, sent, results = np.max(engine.sizes, axis=0)
-    returned = results * max(staged.grid.step) * sum(_COLUMNS) * 8
+    returned = results * max(staged.source.blocks.step) * sum(_COLUMNS) * 8
     return [
-        f"A pass over {len(staged.grid):,} blocks: tasks; MB sent; MB returned",
+        f"A pass over {len(staged.source.blocks):,} blocks: tasks; MB sent; MB returned",
         "",
         f"{tasks:,}; {sent / 1e6:.0f}; {returned / 1e6:.0f}",
     ]
