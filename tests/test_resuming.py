@@ -218,7 +218,7 @@ def test_a_crash_between_several_outputs_can_be_rerun(tmp_path, monkeypatch):
         {"model": tmp_path / "m.nc", "report": tmp_path / "r.html", "index": ["a"]},
     )
     with monkeypatch.context() as patch:
-        patch.setattr(dcnn.Result, "report", lambda *arguments: interrupt())
+        patch.setattr(dcnn.Result, "report", lambda *_, **__: interrupt())
         interrupted(inputs, folder, stage=None, **extras)
     assert (tmp_path / "m.nc").exists()
     assert dcnn.complete(inputs, folder, **QUICK, **extras).summary["resumed"]

@@ -12,7 +12,7 @@ import numpy as np
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array
 from dcnn.data.tiling import SHORT
-from dcnn.kernels import gaps
+from dcnn.kernels import compiled, gaps
 from dcnn.kernels.blocks import places_of
 
 _MODELS = 1000  # so a kind of gap that holds 1% of the cells is still copied
@@ -41,10 +41,11 @@ class Stamper:
     def __post_init__(self) -> None:
         self._shape = np.array(self.observed.shape)[:, None]
         self._strides = np.cumprod([1, *self.observed.shape[:0:-1]])[::-1]
-        self._free = self.observed.flatten()
+        self._free, self._anchors = self.observed.flatten(), places_of(self.observed)
         counts = self.observed.reshape(-1, self.observed.shape[-1])
         counts = counts.sum(axis=0) if self.variable.has_quantities else np.array([counts.size])
         self._has_values, self._room = counts > 0, np.ceil(_MOST_OF_A_QUANTITY * counts).astype(int)
+        self._density = len(self._anchors) / self.observed.size
         self._copies: list[Copies] = []
         self._stamps = 0
 
@@ -60,10 +61,11 @@ class Stamper:
             credit = 0
             for kind in np.argsort(-np.bincount(which, volumes) / np.bincount(which))[: len(kinds)]:
                 own = which == kind
-                credit += round((1 - _SCATTERED) * quota * own.mean())
+                due = round((1 - _SCATTERED) * quota * own.mean())
+                credit = max(credit, -due // 2) + due  # one vast stamp must not oust the others
                 credit -= self._stamp(corners[:, own], sides[:, own][:, 0], pushes[:, own], credit)
             credit = max(credit, 0) + int(_SCATTERED * usual)
-        free = places_of(self._free)
+        free = self._anchors[self._free[self._anchors]]
         single = self.random.choice(free, min(credit, len(free) // 2), replace=False)
         self._take(Copies(single, single, np.arange(len(single))))
         return Copies(*map(np.concatenate, zip(*self._copies)))
@@ -77,8 +79,7 @@ class Stamper:
         extents = np.array([self._extent(models, axis) for axis in range(len(models))])
         starts, lengths = extents[:, 0], extents[:, 1]
         sides = np.minimum(2 ** np.ceil(np.log2(lengths)).astype(int), self._shape)
-        density = self.observed.mean()
-        while (is_vast := sides.prod(axis=0) * density > max(most, 1)).any():
+        while (is_vast := sides.prod(axis=0) * self._density > max(most, 1)).any():
             sides[sides.argmax(axis=0), np.arange(len(is_vast))] //= 1 + is_vast
         pushes = np.zeros_like(sides)
         if (axis := self.variable.series_axis) is not None:
@@ -124,16 +125,15 @@ class Stamper:
     def _stamp(self, corners: Array, sides: Array, pushes: Array, credit: int) -> int:
         """Stamp until about `credit` cells are hidden. Gives their number."""
         offsets = self._strides @ np.indices(sides).reshape(len(sides), -1)
-        spent, each = 0, len(offsets) * self.observed.mean() / 2
+        spent, each = 0, (1 + (len(offsets) - 1) * self._density) / 2
         for _ in range(_ATTEMPTS):
             if spent >= credit:
                 break
             count = int(min((credit - spent) / each, self.observed.size / len(offsets))) + 1
             picks = self.random.integers(corners.shape[1], size=count)
             origins, push = corners[:, picks], pushes[:, picks]
-            spots = (self.random.random(origins.shape) * (self._shape - sides[:, None] + 1)).astype(
-                int
-            )
+            spots = compiled.unravel(self.random.choice(self._anchors, count), self._shape[:, 0])
+            spots = spots % (self._shape - sides[:, None] + 1)
             if self.variable.has_quantities:  # a column's gaps are tested in that column
                 spots[-1] = np.where(self._has_values[origins[-1]], origins[-1], spots[-1])
             spots = np.where(push.any(axis=0), origins + push, spots)

@@ -64,6 +64,8 @@ class Exam:
         slices, stamps = self.slices(self.tuning, truth), self.subject.holdout.stamps[self.tuning]
         features = self.features[: None if has_neighbours else 0, self.tuning]
         weights = self._tuning_weights if has_neighbours else np.ones(len(stamps))
+        weights = weights / np.cbrt(np.bincount(stamps))[stamps]  # or one large gap would decide
+        weights /= weights.mean() if len(weights) else 1
         return Tests(
             Scene(self.subject.variable, slices.cells.index), slices, features, weights, stamps
         )

@@ -27,6 +27,7 @@ from dcnn.predictors.protocol import Belief, Candidate, Lesson, Predictor, Scene
 
 _CELLS_PER_NUMBER = 8
 _WHITE = 0.05  # correlation between neighbouring residuals, beyond its standard errors
+_SMOOTH = 0.5  # correlation between an atom's neighbouring rows
 _EXPECTED = 1.5  # the most that hidden cells may err, squared and over the noise
 _BUDGET = P("BUDGET", 1e9)  # nanoseconds for the candidates of a variable, per root of its cells
 
@@ -106,36 +107,32 @@ def _climb(study: Study, branch: str) -> tuple[Fitter, LowRank, set[str]]:
 
 def _is_at_noise(subject: Subject, branch: str, fitter: Fitter, joint: LowRank, v: int) -> bool:
     """Whether the atoms ended well above the noise, and neighbours have nothing to add."""
-    variable, evidence = (
-        subject.variable,
-        fitter.data.observed * posterior_of(joint.fit).noise_levels,
-    )
-    is_ended = joint.ending.stop == Stop.CONVERGED or fitter.job.options.rank == joint.fit.atoms
-    if not (is_ended and ends_above_noise(joint.fit, evidence)[v]):
+    variable, fit = subject.variable, joint.fit
+    is_ended = joint.ending.stop == Stop.CONVERGED or fitter.job.options.rank == fit.atoms
+    if not (is_ended and ends_above_noise(fit, fitter.data.observed * posterior_of(fit).noise_levels)[v]):
         return False
     assert fitter.validation is not None
-    cells, is_ordered = (
-        fitter.validation.cells[variable.name],
-        bool(subject.seen and variable.ordered_axes),
-    )
+    cells = fitter.validation.cells[variable.name]
     mean, deviation = joint.predict(Scene(variable, cells.index))
-    # Neighbours can make up for what the fit is merely unsure of.
-    scores = (cells.values - mean) ** 2 / (
-        joint.noise(variable, cells.index) if is_ordered else deviation**2
-    )
-    if np.minimum(scores, TAIL**2).sum() > _EXPECTED * len(cells) + TAIL**2:
+    noise, priors = joint.noise(variable, cells.index), posterior_of(fit).priors
+    # Where atoms are smooth, neighbours can make up for what the fit is merely unsure of.
+    is_smooth = any(priors[dim].correlation.max(initial=0) > _SMOOTH for dim in variable.dims)
+    expected = noise if is_smooth and subject.seen else 2 * deviation**2 - noise
+    scores = np.minimum((cells.values - mean) ** 2 / expected, TAIL**2)
+    if scores.sum() > _EXPECTED * len(cells) + TAIL**2:
         return False
-    if not is_ordered:
-        return True
+    return not (subject.seen and variable.ordered_axes) or _is_white(subject, branch, joint)
+
+
+def _is_white(subject: Subject, branch: str, joint: LowRank) -> bool:
     window = subject.seen[0]
     scaled = subject.scalings[branch].at(window.box).forward(window.values)
-    residuals = np.clip(joint.residuals(variable, window.box, scaled)[0], -TAIL, TAIL)
-    for axis in variable.ordered_axes:
+    residuals = np.clip(joint.residuals(subject.variable, window.box, scaled)[0], -TAIL, TAIL)
+    for axis in subject.variable.ordered_axes:
         lines = np.moveaxis(residuals, axis, 0)
         products = lines[1:] * lines[:-1]
-        if np.nansum(products) > _WHITE * (
-            pairs := np.count_nonzero(products == products)
-        ) + 3 * np.sqrt(pairs):
+        pairs = np.count_nonzero(products == products)
+        if np.nansum(products) > _WHITE * pairs + 3 * np.sqrt(pairs):
             return False
     return True
 

@@ -14,12 +14,11 @@ from dcnn.predictors.protocol import Belief, Scene
 
 Z90 = 1.6449
 _BORROWED = 30  # cells' worth that a slice takes from the others
-_WILD = P(
-    "WILD", 6.0
-)  # standard deviations: an error beyond that says more of the cell than of the members
-_FAVOUR = P("FAVOUR", 4.0)  # a member's weight starts as this power of the best error over its own
-# How far the evidence may be expected to move a logit: of a member, by a feature, in a slice.
-_LEEWAY = (P("LW0", 1.0), P("LW1", 0.4), P("LW2", 0.5))
+_WILD = 3  # times the usual error: one beyond that says more of the cell than of the members
+_FAVOUR = 8  # a member's weight starts as this power of the least squared error over its own
+_TRUST = 0.5  # and as this power of the inverse of its own deviation
+# How far evidence may be expected to move a logit: of a member, by a feature, in a slice, by trust.
+_LEEWAY = (1.0, 0.4, 0.5, 0.3)
 _NEGLIGIBLE = P("NEGL", 0.02)  # a weight that does not pay for its member's work
 _TAIL = 5  # degrees of freedom of the errors, when their scale is learnt
 
@@ -36,9 +35,8 @@ class Tests:
 
     @cached_property
     def evidence(self) -> float:
-        """As how many independent cells they count."""
-        sizes = np.bincount(self.stamps, self.weights > 0)
-        return float(np.sqrt(sizes).sum() / np.mean(self.weights**2))
+        """As how many independent tests they count. The errors in one stamp go together."""
+        return float(len(self.weights) ** 2 / np.sum(np.bincount(self.stamps, self.weights) ** 2))
 
     def pooled(self, values: Array) -> Array:
         """Each slice's weighted mean, pulled towards that of all."""
@@ -53,7 +51,7 @@ Width = Callable[[Tests, Array], Array]  # from errors in deviations, a factor p
 def by_variance(tests: Tests, scores: Array) -> Array:
     """Right for undoing a transform."""
     usual = np.quantile(np.abs(scores), 0.9) / Z90
-    return np.sqrt(tests.pooled(np.minimum(scores**2, (_WILD * usual) ** 2)))
+    return np.sqrt(tests.pooled(np.minimum(scores**2, (2 * _WILD * usual) ** 2)))
 
 
 def by_coverage(tests: Tests, scores: Array) -> Array:
@@ -199,10 +197,10 @@ class _Stack:
         errors, logs, slices = self.errors[members], self.logs[members], self.tests.slices
         logs = logs - (levels := logs.mean(axis=1, keepdims=True))
         widths = [1, len(self.design), slices.counts.size]
-        leeway = np.append(np.tile(np.repeat(_LEEWAY, widths), len(members)), P("LWT", 0.7))
+        leeway = np.append(np.tile(np.repeat(_LEEWAY[:3], widths), len(members)), _LEEWAY[3])
         start = np.zeros((len(members), sum(widths)))
         start[:, 0] = -_FAVOUR * np.log(np.mean(errors**2, axis=1) + 1e-30)
-        start = np.append(start, P("TRUST", 1.0))
+        start = np.append(start, _TRUST)
 
         def logits_at(numbers: Array) -> Array:
             offsets, slopes, own, trust = self._split(numbers.astype(np.float32), len(members))

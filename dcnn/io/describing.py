@@ -44,11 +44,8 @@ def describe(dataset: xr.Dataset, options: Options) -> Description:
     layout, stacks = arrange(dataset, values, options)
     labels, variables, sources = sorted_labels(dataset, layout), [], {}
     for name, members in stacks.items():
-        array = dataset[name].transpose(
-            *np.array(layout.members[name].dims)[np.argsort(layout.members[name].axes)].tolist(),
-            transpose_coords=False,
-        )
-        dims, extra = list(map(str, array.dims)), len(members) > 1
+        first = layout.members[name]
+        dims, extra = [first.dims[k] for k in np.argsort(first.axes)], len(members) > 1
 
         def joined(tables: list[Array], members: list[str] = members) -> Array:
             return stacked([layout.arranged(own, table) for own, table in zip(members, tables)])
@@ -65,13 +62,13 @@ def describe(dataset: xr.Dataset, options: Options) -> Description:
         variable = Variable(
             tuple(members),
             (*dims, *[f"variables beside {name}"] * extra),
-            (*array.shape, *[len(members)] * extra),
+            (*(dataset.sizes[dim] for dim in dims), *[len(members)] * extra),
             (*(axes.positions(labels, dim) for dim in dims), *[None] * extra),
             Rules(*map(joined, zip(*(vars(own).values() for own in rules)))),
             has_quantities=extra or quantity_dim(dataset, name, values) is not None,
             named_axes=tuple(k for k, dim in enumerate(dims) if axes.is_named(dataset, dim)),
             clock=axes.clock(labels, dims),
-            map_axes=(map_axes := axes.map_axes(array)),
+            map_axes=(map_axes := tuple(sorted(first.axes[k] for k in axes.map_axes(dataset[name])))),
             domain=joined(
                 [np.ones((1,) * len(dims), bool) if own is None else own for own in domains]
             )

@@ -6,6 +6,8 @@ moments stand in for outer products.
 
 from dataclasses import dataclass, field, replace
 
+from functools import cached_property
+
 import numpy as np
 
 from dcnn.core.fit import Fit
@@ -35,6 +37,8 @@ class BayesState:
     sweeps: int = 0
     stop: Stop | None = None
     counts: dict[str, Array] = field(default_factory=dict)  # of the cells in each row
+    believed: dict[str, float] = field(default_factory=dict)  # per variable, its cells' weights
+    shifts: tuple[float, ...] = ()  # of the last passes
     momentum: Momentum | None = None
 
 
@@ -44,6 +48,7 @@ class Bayes:
     likelihood: Likelihood
     sweeps: int
     atom_limit: int
+    is_strict: bool
     has_new_cells: bool = False  # they would pass for noise until their rows have seen them
 
     def step(self, state: BayesState) -> BayesState:
@@ -51,12 +56,7 @@ class Bayes:
         data, lengths = working_set(self.data, fit, self.likelihood), fit.problem.lengths
         # A long dimension may have new rows, and those must be solved before the others.
         rounds = sorted(fit.problem.rounds(), key=lambda dims: -max(map(lengths.__getitem__, dims)))
-        # A small variable settles slowly, and must not keep a large one being read.
-        cells, is_settled = self.data.observed, False
-        urgency = np.minimum((cells + _CHEAP_CELLS) / cells.max(), 1) / [
-            sum(v.shape) for v in fit.problem.variables
-        ]
-        shifts, latest = {}, {}
+        shifts, believed, is_settled = state.shifts, state.believed.copy(), False
         for round_ in rounds:
             moments, before = data.moments(round_, fit), fit
             for dim, users in round_.items():
@@ -65,27 +65,28 @@ class Bayes:
                 fit = _update_prior(fit, dim, counts[dim] > 0)
                 for v in users:
                     fit = _update_variable(fit, v, dim, moments[v], sweeps > self.has_new_cells)
-            shifts |= {
-                d: max(urgency[v] * _shift(before, fit, v, d, moments[v]) for v in round_[d])
-                for d in round_
-            }
-            latest |= {v: shifts[d] for d in round_ for v in round_[d]}
-            if (
-                is_settled := sweeps > 1
-                and len(latest) == len(cells)
-                and max(shifts.values()) < _SETTLED * (fit.atoms + 1)
-            ):
-                break
-        is_last = is_settled or sweeps >= self.sweeps
-        if is_last or sweeps % 2 == 0:  # new atoms need a sweep to grow
-            atoms, fit = fit.atoms, pruned(fit, self.data.observed, self.atom_limit)
-            is_settled &= fit.atoms == atoms
-        if is_settled or sweeps >= self.sweeps:
-            return BayesState(
-                fit, sweeps, Stop.CONVERGED if is_settled else Stop.STEP_LIMIT, counts
+                    believed[fit.problem.names[v]] = float(moments[v].cells.sum())
+            shift = max(
+                self._urgency[v] * _shift(before, fit, v, dim, moments[v])
+                for dim, users in round_.items()
+                for v in users
             )
-        fit, momentum = pushed(fit, state.momentum) if P("MOM", 1) else (fit, None)
-        return BayesState(fit, sweeps, None, counts, momentum)
+            shifts = (*shifts, float(shift))[-P("LAST", 2):]
+            if is_settled := sweeps > 1 and max(shifts) < _SETTLED * (fit.atoms + 1):
+                break
+        is_last = sweeps >= self.sweeps
+        if is_settled or is_last or sweeps % 2 == 0:  # new atoms need a sweep to grow
+            atoms, fit = fit.atoms, pruned(fit, self.data.observed, self.atom_limit, self.is_strict)
+            is_settled &= fit.atoms == atoms
+        stop = Stop.CONVERGED if is_settled else Stop.STEP_LIMIT if is_last else None
+        fit, momentum = (fit, None) if stop else pushed(fit, state.momentum)
+        return BayesState(fit, sweeps, stop, counts, believed, shifts, momentum)
+
+    @cached_property
+    def _urgency(self) -> Array:
+        """Per variable and row. A small one settles slowly, and must not keep a large one read."""
+        cells, rows = self.data.observed, [sum(v.shape) for v in self.data.problem.variables]
+        return np.minimum((cells + _CHEAP_CELLS) / cells.max(), 1) / rows
 
 
 def update_rows(fit: Fit, dim: str, moments: dict[int, Moments]) -> Fit:

@@ -56,7 +56,7 @@ class Ending:
 
     stop: Stop | None  # why it took no more atoms; None if it was never meant to
     is_settled: bool = True
-    has_outliers: bool = True  # if not, its likelihood weighed no cell down
+    doubted: tuple[str, ...] = ()  # the variables of which the likelihood weighed cells down
     trace: tuple[tuple[float, float], ...] = ()  # of a convex fit: passes and objective
 
 

@@ -37,7 +37,7 @@ class Grown:
     rounds: int = 0
     stop: Stop | None = None  # why it took no more atoms
     is_settled: bool = True  # if not, its last refinement ran out of steps
-    has_outliers: bool = True
+    doubted: tuple[str, ...] = ()  # the variables of which the likelihood weighed cells down
 
 
 @dataclass(frozen=True)
@@ -103,15 +103,15 @@ class Growth:
     def _refined(
         self, label: object, start: Fit, sweeps: int, has_new_cells: bool = False
     ) -> Grown:
-        bayes = Bayes(self.data, self.likelihood, sweeps, self.atom_limit, has_new_cells)
+        bayes = Bayes(self.data, self.likelihood, sweeps, self.atom_limit, self.is_strict and self.validation is not None, has_new_cells)
         driver = self.data.driver
         end = driver.loop(f"{self.name}/{label}", lambda: BayesState(start), bayes.step)
         error = self.validation.error(end.fit) if self.validation else None
         if self.is_shown:
             driver.show(end.fit.atoms, error)
-        weight = sum(counts.sum() for counts in end.counts.values())
-        lost = self.data.observed @ [v.order for v in end.fit.problem.variables] - weight
-        return Grown(end.fit, end.counts, error, 0, None, end.stop == Stop.CONVERGED, lost > 0.1)
+        cells = zip(end.fit.problem.names, self.data.observed)
+        doubted = tuple(name for name, count in cells if end.believed[name] < count - 0.1)
+        return Grown(end.fit, end.counts, error, 0, None, end.stop == Stop.CONVERGED, doubted)
 
     def _proposal(self, state: Grown) -> Fit | None:
         """The fit with the atoms that stand out of its residuals; None if there are none."""

@@ -53,10 +53,10 @@ def _costs(fit: Fit) -> Array:
     return np.array([np.sqrt(shape).sum() ** 2 - sum(shape) * (len(shape) > 1) for shape in shapes])
 
 
-def pruned(fit: Fit, cells: Array, limit: int) -> Fit:
+def pruned(fit: Fit, cells: Array, limit: int, is_strict: bool = False) -> Fit:
     """Without the atoms that are too weak or are repeated, and then the weakest above `limit`."""
     evidence = cells * posterior_of(fit).noise_levels
-    has_gap = ends_above_noise(fit, evidence)[cells.argmax()]
+    has_gap = is_strict or ends_above_noise(fit, evidence)[cells.argmax()]
     fit = _only(fit, strengths(fit, evidence).max(axis=0) > (_NOISE if has_gap else _WEAKEST))
     while has_gap and fit.atoms > 1:
         own = (strengths(fit, evidence) * _own_shares(fit)).max(axis=0)

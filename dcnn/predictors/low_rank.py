@@ -33,7 +33,7 @@ class LowRank(Surface):
 
     @classmethod
     def of(cls, key: str, grown: Grown) -> Self:
-        return cls(grown.fit, key, Ending(grown.stop, grown.is_settled, grown.has_outliers))
+        return cls(grown.fit, key, Ending(grown.stop, grown.is_settled, grown.doubted))
 
     def mean(self, variable: Variable, where: Where) -> Array:
         return predict.mean(self.fit, variable.name, where)
@@ -111,7 +111,7 @@ def candidates(trial: Trial, joint: LowRank) -> Iterator[Candidate]:
             30,
             fitter.explore,
         )
-    for attempt in range(1, 1 + P("AGAIN", 0)):
+    for attempt in range(1, 1 + P("AGAIN", 1)):
         yield candidate(
             f"low rank, again {attempt}", alone.atoms, 40, partial(fitter.explore, attempt=attempt)
         )
