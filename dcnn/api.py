@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import ceil
@@ -15,7 +16,7 @@ from dcnn.core.stop import Stop
 from dcnn.engine.files import Place
 from dcnn.engine.job import Job
 from dcnn.engine.progress import Watcher
-from dcnn.io import outputs, placing
+from dcnn.io import formats, outputs, placing
 from dcnn.io.describing import Description, describe
 from dcnn.io.layout import Layout
 from dcnn.io.lookup import plain
@@ -29,6 +30,7 @@ from dcnn.model.applying import apply
 from dcnn.model.fitted import Fitted
 from dcnn.pipeline import Outcome, solve
 from dcnn.report import text
+from dcnn.report.blanks import blanks_left
 from dcnn.report.columns import by_column, roles_of
 from dcnn.report.evidence import Evidence, Record, Recorder
 from dcnn.report.summary import summarise, unfitted
@@ -108,6 +110,8 @@ def complete(
     options, resources = sort_keywords(settings)
     opened = open_inputs(inputs, options, notes.append)
     destination = None if output is None else Destination.of(os.fspath(output), opened, overwrite)
+    if suspects is not None:
+        formats.check_is_table(os.fspath(suspects), "Suspects")
     paths = _checked_paths(destination, [model, report, suspects], opened, overwrite)
     description = describe(merge(opened, notes.append), options)
     is_store = destination is not None and destination.is_one_store
@@ -144,9 +148,10 @@ def complete(
         evidence = Evidence(records, recorder.history)
         summary = _summary(job, description, fitted, evidence, flags)
         summary = by_column(summary, opened, dataset, evidence, bool(options.max_gap))
+        summary["blanks_left"] = blanks_left(summary, opened, description.dataset)
         result = Result(dataset, summary, fitted, tuple(opened), tuple(names), evidence)
         summary["seconds"] = time.perf_counter() - began
-        extras = [
+        extras: list[tuple[Path | None, Callable[[Path, bool], None]]] = [
             (model, fitted.save),
             (report, partial(result.report, details=report_details)),
             (suspects, result.write_suspects),

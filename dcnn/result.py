@@ -70,7 +70,7 @@ class Result(Generic[M]):
 
     @property
     def suspects(self) -> pd.DataFrame:
-        """Observed values that are probably wrong, the most doubtful first. They stay as they are."""
+        """Observed values that are probably wrong, the most doubtful first. None is changed."""
         return suspects_of(list(self.evidence.records.values()), self.dataset)
 
     @property
@@ -107,6 +107,7 @@ class Result(Generic[M]):
         """As `--suspects` does."""
         from dcnn.io.tables.writing import write_frame  # pyarrow is slow to import
 
+        formats.check_is_table(os.fspath(path), "Suspects")
         placing.check_place(os.fspath(path), outputs.sources(self.inputs), overwrite)
         write_frame(self.suspects, os.fspath(path))
 

@@ -63,4 +63,7 @@ def test_an_atom_too_weak_for_the_sample_is_found_among_all_cells():
     result = dcnn.complete(xr.DataArray(np.where(random.random(truth.shape) < 0.5, noisy, np.nan)))
     assert result.summary["atoms"] == 6
     assert [status.atoms for status in result.evidence.history][-1] == 5  # in the sample
-    assert np.std(result.filled["values"].values - truth, where=result.flags["values"].values > 0) < 0.04
+    assert (
+        np.std(result.filled["values"].values - truth, where=result.flags["values"].values > 0)
+        < 0.04
+    )

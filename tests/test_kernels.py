@@ -74,7 +74,10 @@ def test_spectral_kriging_is_the_gaussian_conditional_mean(length):
     known, rows = field.gaps.ravel() == 0, len(field.gaps)
     cosines = np.cos(np.pi * np.outer(np.arange(rows) + 0.5, np.arange(rows)) / rows)
     vectors = np.kron(cosines / np.linalg.norm(cosines, axis=0), learnt)
-    covariance, given = vectors * field.power.ravel() @ vectors.T, field.padded(np.nan_to_num(values))
+    covariance, given = (
+        vectors * field.power.ravel() @ vectors.T,
+        field.padded(np.nan_to_num(values)),
+    )
     solved = np.linalg.solve(covariance[np.ix_(known, known)], given.ravel()[known])
     found = field.complete(given, 1e-7, 100)
     np.testing.assert_allclose(found.ravel(), covariance[:, known] @ solved, atol=1e-2)
@@ -102,7 +105,10 @@ def test_both_kinds_of_block_take_a_likelihoods_values_and_weights(seed):
 
 def test_depth_and_span_of_gaps():
     observed = np.array([[0, 1, 0, 0, 0, 1, 0, 0], [0] * 8], bool)
-    assert gaps.depth(observed, 1, (False, False)).tolist() == [[1, 0, 1, 2, 1, 0, 1, 2], [gaps.FAR] * 8]
+    assert gaps.depth(observed, 1, (False, False)).tolist() == [
+        [1, 0, 1, 2, 1, 0, 1, 2],
+        [gaps.FAR] * 8,
+    ]
     assert gaps.depth(observed, 1, (False, True))[:, -2:].tolist() == [[1, 1], [2, 1]]
     assert gaps.span(observed, 1, np.arange(8.0))[0, [0, 2, 3, 7]].tolist() == [1, 3, 3, 2]
 
@@ -129,7 +135,9 @@ def test_the_oracle_finds_the_best_atom_of_an_orthogonally_decomposable_tensor()
     staged = Subset(variable, Dense(tensor), np.array([tensor.size]))
     data = TrainingSet.load(InProcess(), [(staged, Scaling.identity(3), None)])
     norm = Norm.named("auto", np.ones(1), is_bounded=True)
-    found = oracle.search(data.minus(residuals_of(Fit.empty(data.problem))), norm, 8, random, 90, 1e-6)
+    found = oracle.search(
+        data.minus(residuals_of(Fit.empty(data.problem))), norm, 8, random, 90, 1e-6
+    )
     best = found.gains.argmax()
     assert found.gains[best] == pytest.approx(5, rel=1e-5)
     for dim, true in zip("ijk", vectors):
@@ -149,7 +157,9 @@ def test_bundles_of_staged_blocks_sum_like_einsum(tmp_path, monkeypatch, room):
     assert len(tiling.bundle_grid(grid)) < len(grid) / 4
     store = PieceStore(fsspec.filesystem("memory"), str(tmp_path), grid, values.dtype)
     store.write(whole(shape), values)
-    staged = Subset(variable, Staged(store), np.array([is_known[box].sum() for box in grid.boxes()]))
+    staged = Subset(
+        variable, Staged(store), np.array([is_known[box].sum() for box in grid.boxes()])
+    )
     hidden = listed(values, np.flatnonzero(is_known)[::7])
     values[*hidden.index] = np.nan
     engine = InProcess()
@@ -176,6 +186,8 @@ def test_positions_beyond_sixteen_bits():
     tables, values = [random.normal(size=(n, 2)) for n in shape], np.arange(4.0)
     fitted = np.sum(tables[0][index[0]] * tables[1][index[1]], axis=1)
     np.testing.assert_allclose(evaluate(tables, index), fitted, atol=1e-5)
-    found = SparseBlock.of(Cells(index, values, shape)).minus(Residuals(tables)).contract(tables[1:], 0)
+    found = (
+        SparseBlock.of(Cells(index, values, shape)).minus(Residuals(tables)).contract(tables[1:], 0)
+    )
     expected = (values - fitted)[:, None] * tables[1][index[1]]
     np.testing.assert_allclose(found[index[0]], expected, atol=1e-5)

@@ -1,7 +1,7 @@
 """Move what has been learnt onto other rows: fewer, more, or the same in another order."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -76,11 +76,11 @@ class Move:
             index.append(places[rows])
             shape.append(len(old))
         moved = Cells(np.array(index), cells.values, tuple(shape))
-        return moved.select((moved.index >= 0).all(axis=0))
+        return moved.select(moved.index.min(axis=0) >= 0)
 
     def tables(self, record: T, variable: Variable) -> T:
         """A record that is all tables."""
-        parts = {f.name: getattr(record, f.name) for f in fields(record)}  # type: ignore[arg-type]
+        parts = vars(record)
         return type(record)(**{key: self.table(own, variable.dims) for key, own in parts.items()})
 
     def _of(self, dim: str) -> Array | slice:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, TypeVar, cast, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +31,9 @@ def flatten(value: Any) -> tuple[Any, dict[str, Array]]:
             arrays[name] = item
             return {"array": name}
         if _RECORDS.get(type(item).__name__) is type(item):
-            parts = {field.name: walk(getattr(item, field.name)) for field in fields(item)}
+            parts = {
+                field.name: walk(getattr(item, field.name)) for field in fields(cast(Any, item))
+            }
             return {"record": type(item).__name__, "fields": parts}
         if isinstance(item, dict):
             return {"items": [[key, walk(part)] for key, part in item.items()]}

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dcnn.core.cells import Cells
-from dcnn.core.lab import P
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
 from dcnn.data.preparing import Prepared
@@ -16,10 +15,7 @@ from dcnn.data.windows import Window
 from dcnn.engine.job import Job
 from dcnn.kernels.blocks import listed, places_of
 
-_SHARE, _LARGEST_SHARE = (
-    P("SHARE", 0.15),
-    P("LSHARE", 0.25),
-)  # of the observed cells; the latter where gaps are wide
+_SHARE, _LARGEST_SHARE = 0.15, 0.25  # of the observed cells; the latter where gaps are wide
 _MOST_SCORED = 45_000  # cells; more of them are hidden only where gaps are wide
 _FEWEST_STAMPS = 60  # which are, in effect, the independent tests
 _AUDIT_EVERY = 3  # stamps, or parts of one that holds more than its share
@@ -117,7 +113,9 @@ class _Rows:
         for window in self.windows:
             others = tuple(k for k, n in enumerate(self._shape(window)) if n == 1)
             inside, places = self._places(window, rows)
-            is_empty[inside] = np.isnan(window.values).all(others, keepdims=True)[places]
+            is_empty[inside] = np.asarray(np.isnan(window.values).all(others, keepdims=True))[
+                places
+            ]
         return is_empty
 
     def _shape(self, window: Window) -> list[int]:

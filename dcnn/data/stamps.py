@@ -53,9 +53,13 @@ class Stamper:
         """About `usual` cells, or up to `most` if that is what `fewest_stamps` take."""
         quota = credit = usual
         if len(places := places_of(self.is_gap)):
-            models = np.array(np.unravel_index(self.random.choice(places, _MODELS), self._sides))
+            models = np.array(
+                np.unravel_index(self.random.choice(places, _MODELS), self.observed.shape)
+            )
             corners, sides, pushes = self._boxes(models, most)
-            kinds, which = np.unique(np.ravel_multi_index(sides - 1, self._sides), False, True)
+            kinds, which = np.unique(
+                np.ravel_multi_index(sides - 1, self.observed.shape), False, True
+            )
             volumes = sides.prod(axis=0)
             quota = int(np.clip(fewest_stamps * volumes.mean() / 4, usual, most))
             credit = 0
@@ -70,10 +74,6 @@ class Stamper:
         self._take(Copies(single, single, np.arange(len(single))))
         return Copies(*map(np.concatenate, zip(*self._copies)))
 
-    @property
-    def _sides(self) -> tuple[int, ...]:
-        return self.observed.shape
-
     def _boxes(self, models: Array, most: int) -> tuple[Array, Array, Array]:
         """(axes, models): the stamps' corners and sides, and how far each must move, if it must."""
         extents = np.array([self._extent(models, axis) for axis in range(len(models))])
@@ -84,7 +84,7 @@ class Stamper:
         pushes = np.zeros_like(sides)
         if (axis := self.variable.series_axis) is not None:
             # A gap at an end has values on one side only, and so must its copy.
-            length, n = lengths[axis], self._sides[axis]
+            length, n = lengths[axis], self.observed.shape[axis]
             is_open = (length > 1) & (length <= sides[axis]) & (2 * length < n)
             pushes[axis] = (
                 length * is_open * (1 * (starts[axis] == 0) - (starts[axis] + length == n))
@@ -94,7 +94,7 @@ class Stamper:
 
     def _extent(self, models: Array, axis: int) -> tuple[Array, Array]:
         """Where each model's gap starts along an axis, and its length."""
-        variable, n, rows = self.variable, self._sides[axis], models[axis]
+        variable, n, rows = self.variable, self.observed.shape[axis], models[axis]
         fibres = tuple(0 * row if k == axis else row for k, row in enumerate(models))
         blanks, known = (
             mask.sum(axis, np.int32, keepdims=True)[fibres] for mask in (self.is_gap, self.observed)
@@ -104,7 +104,7 @@ class Stamper:
         by_chance = 1 + self.random.binomial(blanks + known - 1, usual)
         is_whole = is_empty & self._beyond_chance(1 + is_empty, 1 + (by_chance == blanks + known))
         is_series = axis in variable.map_axes or axis == variable.series_axis
-        if n <= SHORT and n < max(self._sides) and not is_series:  # a row's whole pattern
+        if n <= SHORT and n < max(self.observed.shape) and not is_series:  # a row's whole pattern
             is_whole |= self._beyond_chance(blanks, by_chance)
         if axis in variable.ordered_axes:
             back, forward = (own[*models] for own in gaps.reach(~self.is_gap, axis))
@@ -124,7 +124,7 @@ class Stamper:
 
     def _stamp(self, corners: Array, sides: Array, pushes: Array, credit: int) -> int:
         """Stamp until about `credit` cells are hidden. Gives their number."""
-        offsets = self._strides @ np.indices(sides).reshape(len(sides), -1)
+        offsets = self._strides @ np.indices(sides.tolist()).reshape(len(sides), -1)
         spent, each = 0, (1 + (len(offsets) - 1) * self._density) / 2
         for _ in range(_ATTEMPTS):
             if spent >= credit:

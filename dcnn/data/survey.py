@@ -1,6 +1,7 @@
 """The first read of a variable: counts, ranges, the places that it ever observes, and a sample."""
 
 from dataclasses import dataclass
+from typing import Any
 from math import log1p
 
 import numpy as np
@@ -124,7 +125,8 @@ def _survey(
     block = within(block, domain)
     if isinstance(block, Cells):
         flat, slices = np.arange(len(block)), Slices.along(block, quantity_axes)
-        tables = [slices.counts.astype(int), slices.least(block.values), slices.most(block.values)]
+        counts = slices.counts.astype(int)
+        least, most = slices.least(block.values), slices.most(block.values)
         seen = np.ones((1,) * len(block.shape), bool)
     else:
         block = np.ascontiguousarray(block)
@@ -134,13 +136,14 @@ def _survey(
             for axes in (quantity_axes, seen_axes)
         )
         counts = is_known.sum(others, keepdims=True) if quantity_axes else np.array(len(flat))
-        tables = [counts, *(f.reduce(block, others, keepdims=True) for f in (np.fmin, np.fmax))]
+        least, most = (f.reduce(block, others, keepdims=True) for f in (np.fmin, np.fmax))
         seen = is_known.any(unseen, keepdims=True)
-    return Survey(np.array([len(flat)]), *tables, seen, _drawn(block, flat, quota, random))  # type: ignore[call-arg, arg-type]
+    sample = _drawn(block, flat, quota, random)
+    return Survey(np.array([len(flat)]), counts, least, most, seen, sample)
 
 
-def _sample(block: Array | Cells, *settings: object) -> Cells:
-    return _survey(block, *settings).sample  # type: ignore[arg-type]
+def _sample(block: Array | Cells, *settings: Any) -> Cells:
+    return _survey(block, *settings).sample
 
 
 def _drawn(block: Array | Cells, flat: Array, count: int, random: np.random.Generator) -> Cells:

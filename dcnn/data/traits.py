@@ -6,15 +6,16 @@ from math import prod
 import numpy as np
 
 from dcnn.core.cells import look_up
-from dcnn.core.lab import P
 from dcnn.core.problem import FREE, Variable
 from dcnn.core.records import Array
 from dcnn.data.survey import Survey
 from dcnn.data.windows import Window
+from dcnn.kernels import compiled
+from dcnn.kernels.blocks import places_of
 
 _FEWEST_SCENES, _CHANCE = 5, 0.01  # that clouds alone hide a place in every scene
-_ALIKE = P("ALIKE", 0.9)  # the most that neighbours may differ, over what distant rows do
-_FEWEST_PAIRS, _ENOUGH_CELLS = 100, 2**16
+_ALIKE = 0.9  # the most that neighbours may differ, over what distant rows do
+_FEWEST_PAIRS, _ENOUGH_CELLS = 100, 2**15
 _GROUPS = 200  # of rows, whose spread gives a standard error
 
 
@@ -36,9 +37,13 @@ def with_true_order(variable: Variable, window: Window) -> Variable:
     if variable.has_quantities:  # or the one with the largest numbers would decide
         ends = (f.reduce(values.reshape(-1, values.shape[-1])) for f in (np.fmax, np.fmin))
         values = values / np.fmax(np.subtract(*ends), np.finfo(values.dtype).tiny)
-    for axis in set(variable.ordered_axes) - known:
-        lines = np.moveaxis(values, axis, 0)
-        if _are_unrelated(lines.reshape(len(lines), -1)[:, :: values.size // _ENOUGH_CELLS + 1]):
+    values = np.ascontiguousarray(values)
+    if not (axes := set(variable.ordered_axes) - known):
+        return variable
+    places = places_of(values == values)
+    index = compiled.unravel(places[:: len(places) // _ENOUGH_CELLS + 1], np.array(values.shape))
+    for axis in axes:
+        if _are_unrelated(values, index, axis):
             positions[axis] = None
     return replace(variable, positions=tuple(positions))
 
@@ -63,16 +68,18 @@ def with_wrapping(variable: Variable, window: Window, survey: Survey) -> Variabl
     return replace(variable, rules=replace(rules, turn=turn))
 
 
-def _are_unrelated(lines: Array) -> bool:
-    """Whether rows differ from the next about as much as from a distant one. False in doubt."""
-    near, far = (
-        np.abs(lines - np.roll(lines, -lag, 0))[:-1] for lag in (1, max(len(lines) // 3, 2))
-    )
-    starts = np.arange(0, len(near), len(near) // _GROUPS + 1)
-    sums, counts = (
-        np.array([np.add.reduceat(total(own), starts) for own in (near, far)])
-        for total in (lambda steps: np.nansum(steps, 1), lambda steps: (steps == steps).sum(1))
-    )
+def _are_unrelated(values: Array, index: Array, axis: int) -> bool:
+    """Whether cells differ from the next about as much as from a distant one. False in doubt."""
+    rows, n = index[axis], values.shape[axis]
+    places = (strides := np.cumprod([1, *values.shape[:0:-1]])[::-1]) @ index
+    groups, flat = rows // (n // _GROUPS + 1), values.reshape(-1)
+    sums, counts = np.zeros((2, 2, _GROUPS))
+    for k, lag in enumerate((1, max(n // 3, 2))):
+        steps = np.abs(flat[places + ((rows + lag) % n - rows) * strides[axis]] - flat[places])
+        is_pair = (steps == steps) & (rows < n - 1)
+        sums[k], counts[k] = (
+            np.bincount(groups[is_pair], w, _GROUPS) for w in (steps[is_pair], None)
+        )
     if counts.sum(axis=1).min() < _FEWEST_PAIRS or (is_told := (sums > 0).all(axis=0)).sum() < 2:
         return False
     ratios = np.log(np.divide(*(sums[:, is_told] / counts[:, is_told])))

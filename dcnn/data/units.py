@@ -6,7 +6,6 @@ from math import prod
 import numpy as np
 
 from dcnn.core.cells import Cells
-from dcnn.core.lab import P
 from dcnn.core.problem import Problem, Variable
 from dcnn.core.records import Array
 from dcnn.core.scaling import Scaling, warp
@@ -65,7 +64,7 @@ def _unlikeness(
     low, high = np.quantile(deviation[known], [0.05, 0.95], method="nearest")
     ratio, offset = high / low, mean[known].std() / np.median(deviation[known])
     if axis not in variable.named_axes:
-        return max(ratio / P("ORD", 4.0), offset * known.all()) / _GROSSLY_UNLIKE
+        return max(ratio / _UNLIKE, offset * known.all()) / _GROSSLY_UNLIKE
     is_shared = sum(variable.dims[axis] in other.dims for other in problem.variables) > 1
     return max(ratio, offset) / (_GROSSLY_UNLIKE if is_shared or not known.all() else _UNLIKE)
 

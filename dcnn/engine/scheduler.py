@@ -35,6 +35,15 @@ def literal(value: Any) -> DataNode:
     return DataNode(None, value)
 
 
+def shared(graph: Graph, label: str, value: Any) -> Task:
+    """A value that many tasks use, so that it travels to each worker once."""
+    return add_task(graph, label, _itself, literal(value))
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
 class Engine(Protocol):
     threads: int
     cache_bytes: int

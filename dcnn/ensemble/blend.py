@@ -61,13 +61,11 @@ class Blend:
         if len(gains) == 1:
             mean, deviation = beliefs[self.members[0]]
             return mean, deviation * gains[self.members[0]], np.zeros(1, np.float32)
-        terms = [
-            (w, *beliefs[name], gains[name])
-            for name, w in self.weights(scene, beliefs, features).items()
-        ]
-        mean = sum(weight * own for weight, own, _, _ in terms)
-        deviation = sum(weight * gain * own for weight, _, own, gain in terms)
-        return mean, deviation, sum(weight * np.abs(own - mean) for weight, own, _, _ in terms)
+        weights = np.array(list(self.weights(scene, beliefs, features).values()))
+        means, deviations = (np.array(own) for own in zip(*(beliefs[name] for name in gains)))
+        mean = np.einsum("mc,mc->c", weights, means)
+        deviation = np.einsum("mc,mc,m->c", weights, deviations, np.array([*gains.values()], "f4"))
+        return mean, deviation, np.einsum("mc,mc->c", weights, np.abs(means - mean))
 
     def weights(
         self, scene: Scene, beliefs: Mapping[str, Belief], features: Features
@@ -102,7 +100,7 @@ def softmax(logits: Array) -> Array:
 
 
 def signs(mean: Array, deviation: Array, spread: Array, features: Array) -> Array:
-    """What may foretell a large error: the support, the level, and the members' doubts and quarrels."""
+    """What may foretell a large error: support, level, and the members' doubts and quarrels."""
     deviation = deviation + np.float32(1e-30)
     own = [mean, np.abs(mean), np.log(deviation), np.log1p(spread / deviation)]
     return np.vstack([*own, features], dtype=np.float32)

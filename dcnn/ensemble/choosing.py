@@ -5,7 +5,6 @@ from dataclasses import replace
 from math import log10
 from typing import NamedTuple
 
-from dcnn.core.lab import P
 from dcnn.core.records import Array
 from dcnn.engine.job import Job
 from dcnn.ensemble.auditing import Audit, audit
@@ -19,9 +18,7 @@ from dcnn.predictors.low_rank import JOINT
 from dcnn.predictors.protocol import Belief, Scene
 
 _FREE_CELLS = 3e5  # below this size a member costs nothing worth saving
-_GAIN_PER_DECADE = P(
-    "GPD", 0.005
-)  # of the squared error, that it must remove for each factor of 10 above
+_GAIN_PER_DECADE = 0.005  # of the squared error, that it must remove for each factor of 10 above
 
 Said = Mapping[str, Mapping[str, Belief]]  # by branch and by predictor
 

@@ -147,7 +147,9 @@ class Ensemble:
             if doubt is not None:  # towards the data's own spread, which is 1 here
                 deviation = np.maximum(deviation, deviation ** (1 - doubt / 2))
             if is_unlinked is not None:
-                mean, deviation = np.where(is_unlinked, np.float32([[0], [1]]), [mean, deviation])
+                mean, deviation = np.where(
+                    is_unlinked, np.array([[0], [1]], "f4"), [mean, deviation]
+                )
             beliefs[name] = in_units(branch.scaling, scene, Belief(mean, deviation))
         said = agreed(self.variable, self.limits, scene, beliefs)
         mean, deviation = recipe.final.mix(scene, said, features)
@@ -183,7 +185,9 @@ class Ensemble:
                 blends[name] = blend.only(kept)
             return Recipe(blends, recipe.final)
 
-        screen = self.screen and replace(self.screen, surface=change(first, self.screen.surface))
+        screen = self.screen and replace(
+            self.screen, surface=cast(LowRank, change(first, self.screen.surface))
+        )
         blind = left(self.blind)
         return replace(
             self, branches=branches, near=left(self.near, blind), blind=blind, screen=screen

@@ -6,7 +6,6 @@ from math import prod
 
 import numpy as np
 
-from dcnn.core.lab import P
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array
 from dcnn.core.scaling import Scaling
@@ -19,11 +18,11 @@ from dcnn.ensemble.support import Support, depth_tables, roughness
 from dcnn.kernels.blocks import places_of
 from dcnn.predictors.protocol import Scene, scenes
 
-_MOST_TESTS = P("MT", 20_000)  # cells that choose, and twice the real gaps that are sampled
+_MOST_TESTS = 20_000  # cells that choose, and twice the real gaps that are sampled
 # How many kinds apart a unit of each feature puts two cells: a log-depth or the roughness; an
 # empty fibre or another quantity.
 _NEAR, _FAR = 1.5, 8
-_HEAVIEST = P("HEAVY", 5.0)  # weight, or a few hidden cells would speak for all gaps
+_LIGHTEST, _HEAVIEST = 0.1, 5.0  # weights, or a few hidden cells would speak for all gaps
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,9 @@ class Exam:
         if not (len(which) and self.gaps.size):
             return np.ones(len(which))
         variable, index = self.subject.variable, self.subject.holdout.cells.index
-        scales = np.repeat([_NEAR, _FAR, _NEAR], [variable.order, variable.order, 1])[:, None]
+        scales = np.repeat([_NEAR, _FAR, _NEAR], [variable.order + 1, variable.order + 1, 1])[
+            :, None
+        ]
         kinds = [
             np.vstack([scales * features, _FAR * cells[-1] * variable.has_quantities])
             for features, cells in [
@@ -83,7 +84,7 @@ class Exam:
                 (self.gap_features, self.gaps),
             ]
         ]
-        weights = np.minimum(_matching(*kinds), _HEAVIEST) + P("FLOORW", 0.1)
+        weights = np.minimum(_matching(*kinds), _HEAVIEST) + _LIGHTEST
         return weights / weights.mean()
 
     @cached_property
@@ -104,7 +105,7 @@ def _measured(
     variable: Variable, windows: list[Window], index: Array, scaling: Scaling | None
 ) -> tuple[Array, Array]:
     """The depths of some cells and, given a scaling, the roughness around them."""
-    depths, rough = np.ones((variable.order, index.shape[1]), np.float32), np.zeros(index.shape[1])
+    depths, rough = np.ones((variable.order + 1, index.shape[1]), "f4"), np.zeros(index.shape[1])
     for cells, scene in scenes(variable, windows, index):
         box, values = scene.window
         depths[:, cells] = list(map(scene.pick, depth_tables(variable, box, values == values)))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from dask.task_spec import Task
@@ -16,7 +16,7 @@ from dcnn.data.sources import Source
 from dcnn.data.survey import domain_of, within
 from dcnn.data.tiling import LONG, Tiling
 from dcnn.data.windows import Window
-from dcnn.engine.scheduler import Graph, add_task, literal
+from dcnn.engine.scheduler import Graph, literal, shared
 from dcnn.ensemble.ensemble import Ensemble
 from dcnn.ensemble.limits import keep_rising
 from dcnn.kernels import gaps
@@ -60,21 +60,17 @@ def window_tasks(
     boxes = [tiling.window(tile) for tile in tiles]
     lengths = {dim: len(rows) for fit in ensemble.fits for dim, rows in fit.factors.items()}
     long = [dim for dim, length in lengths.items() if length >= LONG]
-    shared, tasks = {}, []
+    models, tasks = {}, []
     for tile, box, values in zip(tiles, boxes, source.windows(graph, boxes)):
         # A worker may not have room for all rows of a long dimension, so it gets the window's.
         sides = dict.fromkeys(long, slice(0, 0)) | {d: s for d, s in zip(dims, box) if d in long}
-        if (key := str(sides)) not in shared:
+        if (key := str(sides)) not in models:
             own = ensemble.moved(Move(sides)) if sides else ensemble
-            shared[key] = add_task(graph, "model", _same, literal(own))
+            models[key] = shared(graph, "model", own)
         corner = tuple(sides.get(dim, slice(0, 0)) for dim in dims)
         places = (literal(relative(own, corner)) for own in (tile, box))
-        tasks.append(Task(None, use, shared[key].ref(), Task(None, Window, *places, values)))
+        tasks.append(Task(None, use, models[key].ref(), Task(None, Window, *places, values)))
     return tasks
-
-
-def _same(value: Any) -> Any:
-    return value
 
 
 def fill_window(ensemble: Ensemble, window: Window) -> Tile:
@@ -90,7 +86,8 @@ def fill_window(ensemble: Ensemble, window: Window) -> Tile:
         std[flags == Flag.LEFT_MISSING] = np.nan
     if wanted[core].any():
         places = places_of(wanted)
-        fill = ensemble.fill(Scene(variable, places, box, within(given, domain_of(variable, box))))
+        inside = cast(Array, within(given, domain_of(variable, box)))
+        fill = ensemble.fill(Scene(variable, places, box, inside))
         filled.reshape(-1)[places], std.reshape(-1)[places] = fill.mean, fill.deviation
         if np.any(fill.is_untested):
             flags.reshape(-1)[places[fill.is_untested]] = Flag.FILLED_BEYOND_VALIDATION

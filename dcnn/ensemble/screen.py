@@ -12,7 +12,6 @@ import numpy as np
 
 from dcnn.core.cells import Cells, look_up
 from dcnn.core.grid import Box
-from dcnn.core.lab import P
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
 from dcnn.core.scaling import Scaling
@@ -24,8 +23,9 @@ from dcnn.kernels.blocks import listed, places_of
 from dcnn.lowrank.likelihoods import TAIL
 from dcnn.predictors.low_rank import LowRank
 
-_FAR_OUT = P("FAROUT", 1.15) * TAIL  # standard deviations
+_FAR_OUT = 1.15 * TAIL  # standard deviations
 _BULK, _BULK_DEVIATIONS = 0.98, 2.33  # a quantile, and what it is of a Gaussian
+_LOCAL = 0.75  # of the neighbours' own spread: the least unit, so that a storm is no spike
 _REACH = 12  # steps within which a cell is a neighbour
 _SHORTEST_STUCK, _CUSTOMARY = 6, 4  # steps; and runs from which a value is one that things rest at
 _MOST_CELLS = 2**16
@@ -79,7 +79,7 @@ class Screen:
         residuals, mean, _ = self.surface.residuals(
             variable, cells.index, scaling.scaled(cells).values
         )
-        places = places_of((scores := np.abs(residuals) / _FAR_OUT / P("BELIEF", 1.0)) > 1)
+        places = places_of((scores := np.abs(residuals) / _FAR_OUT) > 1)
         return Suspects(places, mean[places], scores[places], _reasons(cells.values[places]))
 
     def believed(self, variable: Variable, scaling: Scaling, cells: Cells) -> Cells:
@@ -102,13 +102,13 @@ class Screen:
         medians, spreads = self._beside(residuals, places, _FAR_OUT / 2 * units)
         scores = (
             np.abs(residuals.reshape(-1)[places] - medians)
-            / np.maximum(units, P("LOCAL", 0.75) * spreads)
+            / np.maximum(units, _LOCAL * spreads)
             / _FAR_OUT
         )
         is_spike = scores > 1
         found = [places[is_spike], medians[is_spike], scores[is_spike]]
         found.append(_reasons(raw.flat[found[0]]))
-        if (axis := self.axis) is not None and P("SCREEN", 1):
+        if (axis := self.axis) is not None:
             runs = _runs(
                 raw, residuals / look_up(self.units, box), axis, len(variable.quantity_axes)
             )
@@ -120,7 +120,7 @@ class Screen:
 
     def _beside(self, residuals: Array, places: Array, least: Array) -> tuple[Array, Array]:
         if self.axis is None:
-            return np.zeros((2, len(places)), np.float32)  # type: ignore[return-value]
+            return (nothing := np.zeros(len(places), np.float32)), nothing
         lines = gaps.lines_of(residuals, self.axis)
         return compiled.beside(lines, places, least.astype(np.float32), _REACH)
 

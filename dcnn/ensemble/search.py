@@ -1,7 +1,5 @@
 """Fit the candidates for each variable, and hear what they say of its hidden cells."""
 
-import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dcnn.core.lab import P
 from dcnn.core.records import Array
 from dcnn.core.stop import Stop
 from dcnn.data.windows import Window
 from dcnn.engine.job import Job
-from dcnn.engine.scheduler import Graph, add_task, literal, run_each
+from dcnn.engine.scheduler import Graph, literal, run_each, shared
 from dcnn.ensemble.screen import Screen
 from dcnn.ensemble.study import BRANCHES, Study, Subject
 from dcnn.lowrank.fitting import Fitter
@@ -29,7 +26,7 @@ _CELLS_PER_NUMBER = 8
 _WHITE = 0.05  # correlation between neighbouring residuals, beyond its standard errors
 _SMOOTH = 0.5  # correlation between an atom's neighbouring rows
 _EXPECTED = 1.5  # the most that hidden cells may err, squared and over the noise
-_BUDGET = P("BUDGET", 1e9)  # nanoseconds for the candidates of a variable, per root of its cells
+_BUDGET = 1e8  # nanoseconds for the candidates of a variable, per root of its cells
 
 
 @dataclass
@@ -109,7 +106,9 @@ def _is_at_noise(subject: Subject, branch: str, fitter: Fitter, joint: LowRank, 
     """Whether the atoms ended well above the noise, and neighbours have nothing to add."""
     variable, fit = subject.variable, joint.fit
     is_ended = joint.ending.stop == Stop.CONVERGED or fitter.job.options.rank == fit.atoms
-    if not (is_ended and ends_above_noise(fit, fitter.data.observed * posterior_of(fit).noise_levels)[v]):
+    if not (
+        is_ended and ends_above_noise(fit, fitter.data.observed * posterior_of(fit).noise_levels)[v]
+    ):
         return False
     assert fitter.validation is not None
     cells = fitter.validation.cells[variable.name]
@@ -148,8 +147,6 @@ def _screen(findings: Findings, joint: LowRank) -> None:
     findings.screen = Screen.learn(
         variable, joint, replace(first, values=scaling.at(first.box).forward(first.values))
     )
-    if P("SCREEN", 1) == 0:
-        findings.screen = replace(findings.screen, units=findings.screen.units * 1e6)
     for place, window in enumerate(subject.windows):
         values = window.values.copy()
         values.flat[findings.screen.suspects(variable, scaling, window.box, values).places] = np.nan
@@ -180,14 +177,14 @@ def _try_candidates(
     )
     pending = list(_affordable(job, trial, joint))
     graph: Graph = {}
-    (shared,) = job.engine.keep(graph, [add_task(graph, "lesson", _same, literal(lesson)).key])
+    (kept,) = job.engine.keep(graph, [shared(graph, "lesson", lesson).key])
     while ready := [own for own in pending if own.needs is None or own.needs in predictors]:
         ready = [own for own in ready if not own.is_task][:1] or ready
         calls = [
             (
                 _attempt,
                 literal(own.learn),
-                shared,
+                kept,
                 literal(predictors.get(own.needs or "")),
                 literal(index),
             )
@@ -212,8 +209,6 @@ def _affordable(job: Job, trial: Trial, joint: LowRank) -> Iterator[Candidate]:
     """One budget ends the list. It grows more slowly than the data, as a mixture gains less."""
     left, names = _BUDGET * np.sqrt(trial.volume), {None, JOINT}
     for candidate in (own for propose in PROPOSERS for own in propose(trial, joint)):
-        if re.search(os.environ.get("SKIP", "^$"), candidate.name):
-            continue
         is_possible = candidate.needs in names and (
             trial.lesson.windows or candidate.stage != "local"
         )
@@ -223,14 +218,10 @@ def _affordable(job: Job, trial: Trial, joint: LowRank) -> Iterator[Candidate]:
             yield candidate
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
 def _attempt(
     learn: Any, lesson: Lesson, base: Predictor | None, index: Array
 ) -> tuple[Predictor, Belief] | None:
-    """The predictor, and its belief about the hidden cells: each from the window of its own tile."""
+    """The predictor, and its belief about each hidden cell, from the window of its own tile."""
     if (predictor := learn(lesson, base)) is None:
         return None
     if not predictor.is_local:

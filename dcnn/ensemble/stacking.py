@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from dcnn.core.lab import P
 from dcnn.core.records import Array
 from dcnn.data.slices import Slices
 from dcnn.ensemble.blend import Blend, Gate, even_blend, signs, softmax
@@ -19,7 +18,8 @@ _FAVOUR = 8  # a member's weight starts as this power of the least squared error
 _TRUST = 0.5  # and as this power of the inverse of its own deviation
 # How far evidence may be expected to move a logit: of a member, by a feature, in a slice, by trust.
 _LEEWAY = (1.0, 0.4, 0.5, 0.3)
-_NEGLIGIBLE = P("NEGL", 0.02)  # a weight that does not pay for its member's work
+_NEGLIGIBLE = 0.02  # a weight that does not pay for its member's work
+_STEPS = 40  # of the search for a gate; more change no fill
 _TAIL = 5  # degrees of freedom of the errors, when their scale is learnt
 
 
@@ -58,7 +58,9 @@ def by_coverage(tests: Tests, scores: Array) -> Array:
     """So that 90% of the errors lie within 1.645 deviations."""
 
     def needed(cells: Array | slice) -> float:
-        level = min(0.9 * (1 + 1 / len(own := np.abs(scores[cells]))), 1)
+        # As in conformal prediction, few tests need a higher quantile. A stamp is one test.
+        own = np.abs(scores[cells])
+        level = min(0.9 * (1 + max(1 / len(own), min(1 / tests.evidence, 0.05))), 1)
         found = np.quantile(own, level, method="inverted_cdf", weights=tests.weights[cells])
         return float(np.log(np.clip(found / Z90, 0.05, 20)))
 
@@ -75,8 +77,7 @@ def by_coverage(tests: Tests, scores: Array) -> Array:
 def learn_blend(
     tests: Tests, said: Mapping[str, Belief], least_gain: float, width: Width, has_signs: bool
 ) -> Blend:
-    """Of members that remove at least the share `least_gain` of the squared error. The first
-    stays in any case if there is a choice of signs."""
+    """Of members that remove at least the share `least_gain` of the squared error."""
     blend, truth = even_blend(list(said), tests.scene.variable.order), tests.slices.cells.values
     if len(truth) < 3:
         return blend.only([0])
@@ -88,9 +89,7 @@ def learn_blend(
             blend, bars=replace(blend.bars, gains=np.quantile(scores, 0.8, axis=1) + 1e-9)
         )
     if len(said) > 1:
-        kept, gate = _Stack(tests, errors, deviations * blend.bars.gains[:, None]).learn(
-            least_gain, has_signs
-        )
+        kept, gate = _Stack(tests, errors, deviations * blend.bars.gains[:, None]).learn(least_gain)
         blend = blend.only(kept)
         shift = gate.trust * np.log(blend.bars.gains).reshape(-1, *[1] * tests.scene.variable.order)
         blend = replace(blend, gate=replace(gate, offsets=gate.offsets - shift))
@@ -112,25 +111,30 @@ def _standardised(features: Array) -> tuple[Array, Array, Array]:
 
 
 def _widening(tests: Tests, own: Array, scores: Array) -> Array | None:
-    """The slopes of the log-deviation, by Fisher scoring. None if they are no better than chance."""
-    (design, _, scales), share = _standardised(own), tests.evidence / len(scores)
+    """The slopes of the log-deviation, by Fisher scoring. None if chance would do as well."""
+    design, _, scales = _standardised(own)
+    # The cells of a stamp count as the cube root of their number.
+    counts = (np.bincount(tests.stamps)[tests.stamps] ** (-2 / 3)).astype(np.float32)
+    design -= (design @ counts / counts.sum())[:, None]
     information = 2 * _TAIL / (_TAIL + 3)
-    hessian = information * share * design @ design.T + np.eye(len(design)) / P("LWB", 0.3) ** 2
+    hessian = information * (counts * design) @ design.T + np.eye(len(design)) / _LEEWAY[1] ** 2
     slopes, logs = (
         np.zeros(len(design)),
         np.full(len(scores), np.log(np.mean(np.abs(scores)) + 1e-30), np.float32),
     )
-    for _ in range(P("WIT", 8)):
+    for _ in range(_STEPS // 5):
         squares = (scores * np.exp(-logs)) ** 2
         pulls = (_TAIL + 1) * squares / (_TAIL + squares) - 1
-        step = np.linalg.solve(hessian, share * design @ pulls - slopes / P("LWB", 0.3) ** 2)
+        step = np.linalg.solve(hessian, design @ (counts * pulls) - slopes / _LEEWAY[1] ** 2)
         slopes += step
         logs += step.astype(np.float32) @ design
         logs += (
-            tests.slices.spread(tests.slices.total(pulls) / (tests.slices.counts + _BORROWED))
+            tests.slices.spread(
+                tests.slices.total(counts * pulls) / (tests.slices.total(counts) + _BORROWED / 3)
+            )
             / information
         )
-        if np.abs(step).max() < 0.01 and abs(pulls.mean()) < 0.05:
+        if np.abs(step).max() < 0.01 and abs(np.average(pulls, weights=counts)) < 0.05:
             break
     is_real = slopes @ hessian @ slopes > 2 * len(design) and np.std(slopes @ design) > 0.05
     return slopes / scales if is_real else None
@@ -141,12 +145,10 @@ class _Stack:
 
     def __init__(self, tests: Tests, errors: Array, deviations: Array) -> None:
         self.tests, slices = tests, tests.slices
-        # Noisy cells count more than quiet ones, as they do in an RMSE, but less than in proportion.
+        # Noisy cells count more than quiet ones, as in an RMSE, but less than in proportion.
         usual = np.exp(np.log(deviations).mean(axis=0))
         best = np.abs(errors).min(axis=0) / usual
-        unit = usual ** P("HET", 0.5) * np.maximum(
-            best / (_WILD * np.quantile(best, 0.9) + 1e-30), 1
-        )
+        unit = np.sqrt(usual) * np.maximum(best / (_WILD * np.quantile(best, 0.9) + 1e-30), 1)
         errors = errors / unit
         errors /= slices.spread(
             np.min([slices.mean(np.abs(own)) for own in errors], axis=0)
@@ -157,7 +159,7 @@ class _Stack:
         self.logs = np.log(deviations / usual).astype(np.float32)
         self.design, self.centres, self.scales = _standardised(tests.features)
 
-    def learn(self, least_gain: float, keeps_first: bool) -> tuple[list[int], Gate]:
+    def learn(self, least_gain: float) -> tuple[list[int], Gate]:
         members = list(range(len(self.errors)))
         numbers, logits = self._fit(members)
         weights = softmax(logits)
@@ -198,9 +200,9 @@ class _Stack:
         logs = logs - (levels := logs.mean(axis=1, keepdims=True))
         widths = [1, len(self.design), slices.counts.size]
         leeway = np.append(np.tile(np.repeat(_LEEWAY[:3], widths), len(members)), _LEEWAY[3])
-        start = np.zeros((len(members), sum(widths)))
-        start[:, 0] = -_FAVOUR * np.log(np.mean(errors**2, axis=1) + 1e-30)
-        start = np.append(start, _TRUST)
+        table = np.zeros((len(members), sum(widths)))
+        table[:, 0] = -_FAVOUR * np.log(np.mean(errors**2, axis=1) + 1e-30)
+        start = np.append(table, _TRUST)
 
         def logits_at(numbers: Array) -> Array:
             offsets, slopes, own, trust = self._split(numbers.astype(np.float32), len(members))
@@ -225,7 +227,7 @@ class _Stack:
             ) / 2, leeway * gradient + steps
 
         steps = minimize(
-            objective, 0 * start, jac=True, method="L-BFGS-B", options={"maxfun": P("MAXF", 40)}
+            objective, 0 * start, jac=True, method="L-BFGS-B", options={"maxfun": _STEPS}
         ).x
         numbers = start + leeway * steps
         logits = logits_at(numbers)

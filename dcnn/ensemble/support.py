@@ -1,7 +1,8 @@
 """How much the data say about a cell. Weights and error bars are functions of it.
 
 A cell's *depth* along an ordered axis is the distance to the nearest observed cell. Along another,
-it is the fibre's length over its observed cells.
+it is the fibre's length over its observed cells. A last depth counts the steps in time to any
+observed cell at all.
 """
 
 from collections.abc import Sequence
@@ -29,8 +30,8 @@ _EXPECTED, _MET = 20, 2  # two columns are apart if so many rows should have bot
 class Support:
     """How far the hidden cells went."""
 
-    deepest: Array  # per axis, short of `gaps.FAR`
-    has_empty: Array  # per axis: some lay in a fibre without any observed cell
+    deepest: Array  # per depth, short of `gaps.FAR`
+    has_empty: Array  # per depth: some lay in a fibre without any observed cell
     has_roughness: bool  # among its features
     islands: Array  # table over the last axis: those of two islands were never observed together
 
@@ -56,13 +57,13 @@ class Support:
         doubts = None
         for depths, deepest, has_empty in zip(tables, self.deepest, self.has_empty):
             if depths.max() > deepest:
-                own = np.float32(1 - deepest / np.maximum(depths, deepest))
+                own = (1 - deepest / np.maximum(depths, deepest)).astype(np.float32)
                 own = scene.pick(own * (depths < gaps.FAR) if has_empty else own)
                 doubts = own if doubts is None else np.maximum(doubts, own)
         return doubts
 
     def are_unlinked(self, scene: Scene) -> Array | None:
-        """Cells whose row has values, but none that was ever observed together with their column."""
+        """Cells whose row has values, but none ever observed together with their column."""
         if self.islands.size == 1:
             return None
         box, values = scene.window
@@ -75,7 +76,7 @@ class Support:
 
 
 def depth_tables(variable: Variable, box: Box, observed: Array) -> list[Array]:
-    """Per axis, the depths in a form that broadcasts to the box."""
+    """The depths, in a form that broadcasts to the box: per axis, and then in an outage of all."""
     tables = []
     for axis, (side, length) in enumerate(zip(box, variable.shape)):
         if axis in variable.ordered_axes:  # where the box ends, the data may go on
@@ -84,7 +85,12 @@ def depth_tables(variable: Variable, box: Box, observed: Array) -> list[Array]:
             counts = observed.sum(axis, np.int32, keepdims=True)
             spacing = np.float32(observed.shape[axis]) / np.maximum(counts, 1)
             tables.append(np.where(counts > 0, spacing, gaps.FAR))
-    return tables
+    if (series := variable.series_axis) is None:
+        return [*tables, np.ones((1,) * variable.order, np.float32)]
+    is_seen = observed.any(tuple(k for k in range(variable.order) if k != series), keepdims=True)
+    side = box[series]
+    outage = gaps.depth(is_seen, series, (side.start > 0, side.stop < variable.shape[series]))
+    return [*tables, np.minimum(outage + 1, gaps.FAR)]
 
 
 def roughness(scene: Scene, scaling: Scaling) -> Array:
@@ -118,7 +124,7 @@ def _islands(variable: Variable, windows: Sequence[Window]) -> Array:
     ):
         return islands
     rows = [(own.values == own.values).reshape(-1, count).astype(np.float32) for own in windows]
-    met = sum(own.T @ own for own in rows)
+    met = np.sum([own.T @ own for own in rows], axis=0)
     is_apart = (met <= _MET) & (
         np.outer(met.diagonal(), met.diagonal()) >= _EXPECTED * sum(map(len, rows))
     )

@@ -23,7 +23,9 @@ def find_suspects(job: Job, ensemble: Ensemble, source: Source) -> Cells:
     none = Cells(
         np.zeros((variable.order, 0), np.int32), np.zeros((0, len(COLUMNS))), variable.shape
     )
-    if screen is None or not (screen.axis is not None or variable.name in screen.surface.ending.doubted):
+    if screen is None or not (
+        screen.axis is not None or variable.name in screen.surface.ending.doubted
+    ):
         return none
     if isinstance(source, Listed):
         found = screen.in_list(variable, ensemble.scaling, source.cells)

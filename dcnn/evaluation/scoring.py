@@ -73,7 +73,11 @@ def evaluate(
         alone = together
         if len(description.values) > 1:
             others = [other for other in description.values if other != name]
-            own = {"var": [name], "predictor": (), "exclude": [*options.exclude, *others]}
+            own: dict[str, Any] = {
+                "var": [name],
+                "predictor": (),
+                "exclude": [*options.exclude, *others],
+            }
             own["radius"] = _own_radius(options.radius, name)
             alone = complete(dataset, watcher=watcher, **settings | own)
         variables[name] = _compare(name, truths[name], hidden[name], together, alone)

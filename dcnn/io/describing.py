@@ -1,5 +1,6 @@
 """Take the labels off: from a Dataset to a problem and the sources of its values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +48,7 @@ def describe(dataset: xr.Dataset, options: Options) -> Description:
         first = layout.members[name]
         dims, extra = [first.dims[k] for k in np.argsort(first.axes)], len(members) > 1
 
-        def joined(tables: list[Array], members: list[str] = members) -> Array:
+        def joined(tables: Sequence[Array], members: list[str] = members) -> Array:
             return stacked([layout.arranged(own, table) for own, table in zip(members, tables)])
 
         rules = [rules_of(dataset[own], options, roles[own] == FILL) for own in members]
@@ -68,7 +69,9 @@ def describe(dataset: xr.Dataset, options: Options) -> Description:
             has_quantities=extra or quantity_dim(dataset, name, values) is not None,
             named_axes=tuple(k for k, dim in enumerate(dims) if axes.is_named(dataset, dim)),
             clock=axes.clock(labels, dims),
-            map_axes=(map_axes := tuple(sorted(first.axes[k] for k in axes.map_axes(dataset[name])))),
+            map_axes=(
+                map_axes := tuple(sorted(first.axes[k] for k in axes.map_axes(dataset[name])))
+            ),
             domain=joined(
                 [np.ones((1,) * len(dims), bool) if own is None else own for own in domains]
             )

@@ -26,6 +26,11 @@ def stem(path: str) -> str:
     return _plain(path).stem
 
 
+def check_is_table(path: str, content: str) -> None:
+    if suffix(path) not in (*TEXT, *PARQUET):
+        raise InputError(f"{content} are a table. End {path} in .csv, .tsv or .parquet.")
+
+
 def is_url(path: str) -> bool:
     return "://" in path
 

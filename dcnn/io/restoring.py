@@ -89,7 +89,9 @@ class Restorer:
                 f"dcnn-filled-{tokenize(layer, name, part)}",
             )
             keys = [(title, *(index[axis] for axis in axes)) for index in grid.indices()]
-            own = {key: Task(key, _part, tile.ref(), name, part) for key, tile in zip(keys, tiles)}
+            own: Graph = {
+                key: Task(key, _part, tile.ref(), name, part) for key, tile in zip(keys, tiles)
+            }
             whole = HighLevelGraph({**shared.layers, title: own}, {layer: set(), title: {layer}})
             meta = np.empty(0, (dtype, dtype, np.int8)[part])
             arrays.setdefault(name, []).append(

@@ -78,7 +78,7 @@ def _role(
 ) -> str:
     if is_excluded(name, options, known):
         return "excluded"
-    obstacle = _obstacle(array)
+    obstacle = obstacle_of(array)
     if COLUMNS in array.encoding:  # its columns were chosen when the table was read
         return FILL if array.encoding[ASKED] else PREDICTOR
     if name in (*options.var, *options.predictor):
@@ -91,7 +91,7 @@ def _role(
 
 
 def is_measurement(array: xr.DataArray) -> bool:
-    return not (_obstacle(array) or _bookkeeping(str(array.name), array))
+    return not (obstacle_of(array) or _bookkeeping(str(array.name), array))
 
 
 def check_names(asked: Iterable[str], known: list[str]) -> None:
@@ -99,7 +99,7 @@ def check_names(asked: Iterable[str], known: list[str]) -> None:
         raise InputError(f"There is no variable {unknown[0]!r}. The input has: {', '.join(known)}.")
 
 
-def _obstacle(array: xr.DataArray) -> str | None:
+def obstacle_of(array: xr.DataArray) -> str | None:
     if array.dtype.kind not in "fiub":
         return "not real numbers"
     if not array.ndim or not array.size:

@@ -65,7 +65,7 @@ def _stated_turn(array: xr.DataArray) -> Array:
     turn = _TURNS.get(str(array.attrs.get("units")).lower(), 360.0 * is_direction)
     for axis, dim in enumerate(array.dims):
         units = array.coords.get(f"{dim}_units", array.coords.get("units"))
-        if units is not None and units.dims == (dim,):
-            if any(turns := [_TURNS.get(str(unit).lower(), 0.0) for unit in units.values]):
-                return along(np.array(turns), axis, array.ndim)
+        own = units.values if units is not None and units.dims == (dim,) else ()
+        if any(turns := [_TURNS.get(str(unit).lower(), 0.0) for unit in own]):
+            return along(np.array(turns), axis, array.ndim)
     return np.full((1,) * array.ndim, turn)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -39,7 +40,7 @@ def deliver(
     layout, values, dataset = description.layout, description.values, description.dataset
     if destination:
         job.driver.enter("write", 0.9, 1)
-    arrays, restorers = {}, []
+    arrays, restorers = dict[str, Any](), []
     for variable, (ensemble, staged) in fills.items():
         own = [name for name in ensemble.variable.members if name in names]
         if staged.is_listed:

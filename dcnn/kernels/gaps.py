@@ -28,8 +28,8 @@ def depth(observed: Array, axis: int, goes_on: tuple[bool, bool]) -> Array:
     """Steps along `axis` to the nearest observed cell, taking one to lie just beyond those ends
     at which the data go on."""
     lines = lines_of(observed, axis)
-    ends = (0 if own else FAR for own in goes_on)
-    return compiled.depths(lines, *ends, FAR).reshape(observed.shape)
+    first, last = (0 if own else FAR for own in goes_on)
+    return compiled.depths(lines, first, last, FAR).reshape(observed.shape)
 
 
 def usual_step(values: Array, axis: int) -> float:

@@ -5,13 +5,11 @@ moments stand in for outer products.
 """
 
 from dataclasses import dataclass, field, replace
-
 from functools import cached_property
 
 import numpy as np
 
 from dcnn.core.fit import Fit
-from dcnn.core.lab import P
 from dcnn.core.records import Array, record
 from dcnn.core.stop import Stop
 from dcnn.data.training import Moments, TrainingSet
@@ -25,9 +23,7 @@ from dcnn.lowrank.refine import row_system
 
 _CHAIN_SWEEPS = 4
 _CHEAP_CELLS = 10_000
-_SETTLED = P(
-    "SETTLED", 0.001
-)  # how far a pass may move the fit: squared, and in units of its own doubt
+_SETTLED = 0.002  # how far a pass may move the fit: squared, and in units of its own doubt
 _DRAG = 2e-5  # towards the last estimate: float32 sums can leave a system just short of definite
 
 
@@ -71,7 +67,7 @@ class Bayes:
                 for dim, users in round_.items()
                 for v in users
             )
-            shifts = (*shifts, float(shift))[-P("LAST", 2):]
+            shifts = (*shifts, float(shift))[-2:]
             if is_settled := sweeps > 1 and max(shifts) < _SETTLED * (fit.atoms + 1):
                 break
         is_last = sweeps >= self.sweeps

@@ -8,7 +8,6 @@ from math import sqrt
 import numpy as np
 
 from dcnn.core.fit import Fit
-from dcnn.core.lab import P
 from dcnn.core.options import MOST_ATOMS, Options
 from dcnn.core.problem import Problem
 from dcnn.core.records import Array, record
@@ -29,8 +28,8 @@ _WORK_PER_PASS = 6e8  # multiply-adds that the default limit of atoms aims at
 _DEFAULT_ATOMS = (32, 64)  # at least and at most
 _ROW_MEMORY = 2**30  # bytes for one copy of every row's packed matrix
 _SWEEPS = (3, 30)  # at least and at most, for a fit to settle
-_WORK_TO_SETTLE = P("WTS", 2e9)  # multiply-adds per dimension
-_POWER = P("POWER", 0.5)  # of the validation errors, for all but the convex fit on its own
+_WORK_TO_SETTLE = 2e9  # multiply-adds per dimension
+_POWER = 0.5  # of the validation errors, for all but the convex fit on its own
 
 
 def most_atoms(problem: Problem, options: Options, observed: float) -> int:
@@ -76,7 +75,7 @@ class Fitter:
         return most_atoms(self.job.problem, self.job.options, self.data.observed.sum())
 
     def glimpse(self, key: str) -> Grown:
-        """From nothing, the atoms that stand above the noise. Of some data, that is all there is."""
+        """From nothing, the atoms that stand above the noise. Some data have no others."""
         return replace(self._growth(key, 0), is_strict=True, is_shown=True).run(self._nothing())
 
     def explore(self, key: str, attempt: int = 0, is_shown: bool = False) -> Grown:

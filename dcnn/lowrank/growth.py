@@ -9,7 +9,6 @@ import numpy as np
 
 from dcnn.core.draws import generator
 from dcnn.core.fit import Fit
-from dcnn.core.lab import P
 from dcnn.core.records import Array, record
 from dcnn.core.stop import Stop
 from dcnn.data.training import TrainingSet
@@ -22,9 +21,9 @@ from dcnn.lowrank.posterior import hopeful, inherited, posterior_of
 from dcnn.lowrank.pruning import admission
 from dcnn.lowrank.validation import Validation
 
-_SWEEPS = P("SWEEPS", 4)  # after each proposal: enough to tell whether it helps
-_ORACLE_SWEEPS, _ORACLE_TOLERANCE = P("OSW", 8), 0.05
-_WORTHWHILE = P("WORTH", 0.005)  # fall in the validation error that pays for another proposal
+_SWEEPS = 4  # after each proposal: enough to tell whether it helps
+_ORACLE_SWEEPS, _ORACLE_TOLERANCE = 8, 0.05
+_WORTHWHILE = 0.005  # fall in the validation error that pays for another proposal
 _STILL_FALLING = 0.1  # and for one at the limit of atoms, where new ones must oust old ones
 _ROUNDS = 30
 
@@ -69,22 +68,12 @@ class Growth:
 
     def _step(self, state: Grown) -> Grown:
         self.data.driver.forget(f"{self.name}/{state.rounds - 1}")
-        is_full = state.fit.atoms >= self.atom_limit
         if (start := self._proposal(state)) is None:
             return replace(state, stop=Stop.CONVERGED)
         rounds = state.rounds + 1
         grown = self._refined(rounds, start, self.sweeps if self.validation is None else _SWEEPS)
         has_grown = grown.fit.atoms > state.fit.atoms
         gain = 1 - grown.error / state.error if grown.error and state.error else float(has_grown)
-        if P("V", 0):
-            print(
-                self.name,
-                state.fit.atoms,
-                start.atoms,
-                grown.fit.atoms,
-                grown.error,
-                grown.is_settled,
-            )
         # The refit seldom overfits, so new atoms get the benefit of the doubt.
         gain += (
             has_grown * self.validation.slack(grown.fit)
@@ -103,7 +92,14 @@ class Growth:
     def _refined(
         self, label: object, start: Fit, sweeps: int, has_new_cells: bool = False
     ) -> Grown:
-        bayes = Bayes(self.data, self.likelihood, sweeps, self.atom_limit, self.is_strict and self.validation is not None, has_new_cells)
+        bayes = Bayes(
+            self.data,
+            self.likelihood,
+            sweeps,
+            self.atom_limit,
+            self.is_strict and self.validation is not None,
+            has_new_cells,
+        )
         driver = self.data.driver
         end = driver.loop(f"{self.name}/{label}", lambda: BayesState(start), bayes.step)
         error = self.validation.error(end.fit) if self.validation else None
@@ -131,8 +127,6 @@ class Growth:
         excess = (np.abs(found.slopes) / floors[:, None]).max(axis=0) - admission(
             fit, data.observed * posterior_of(fit).noise_levels, self.is_strict
         )
-        if P("V", 0) > 1:
-            print(np.round(excess, 2))
         room = self.atom_limit - fit.atoms + min(self.atom_limit, LANES) // 2 + 1
         if not (chosen := found.distinct(excess, room, fit)):
             return None

@@ -9,14 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from dcnn.core.fit import Fit
-from dcnn.core.lab import P
 from dcnn.core.records import Array
 from dcnn.data.training import TrainingSet
 from dcnn.kernels.blocks import Residuals, Working
 from dcnn.lowrank.posterior import posterior_of
 
 Likelihood = Working
-TAIL = P("TAIL", 6.0)  # standard deviations, which Gaussian noise passes once in 500 million cells
+TAIL = 6.0  # standard deviations, which Gaussian noise passes once in 500 million cells
 
 
 def gaussian(values: Array, means: Array, scores: Array) -> None:
@@ -27,7 +26,7 @@ def heavy_tailed(values: Array, means: Array, scores: Array) -> tuple[Array, Arr
     """Gaussian up to `TAIL`. Beyond it, the farther a cell lies, the less it pulls."""
     if max(scores.max(initial=0), -scores.min(initial=0)) <= TAIL:
         return None
-    return values, (TAIL / np.maximum(np.abs(scores), TAIL)) ** P("POW", 3)
+    return values, (TAIL / np.maximum(np.abs(scores), TAIL)) ** 3
 
 
 def residuals(fit: Fit, scales: Sequence[list[Array]] = (), cap: float = np.inf) -> list[Residuals]:

@@ -6,18 +6,15 @@ from itertools import cycle, islice
 import numpy as np
 
 from dcnn.core.fit import Fit
-from dcnn.core.lab import P
 from dcnn.core.problem import Problem
 from dcnn.core.records import Array
 from dcnn.data.training import TrainingSet
 from dcnn.lowrank.norms import Norm
 
-CAP = P("CAP", 2.0)  # on the residuals that a rough search sees, in standard deviations
+CAP = 2.0  # on the residuals that a rough search sees, in standard deviations
 _SAME_ATOM = 0.7  # cosine above which two starts have found one atom
-_SLACK = P("SLACK", 0.05)  # a short dimension has fewer directions than there are starts
-_PEAK = P(
-    "PEAK", 4.0
-)  # over the RMS: among few cells, one row would outweigh an atom that is spread over all
+_SLACK = 0.05  # a short dimension has fewer directions than there are starts
+_PEAK = 4.0  # over the RMS: among few cells, one row would outweigh an atom spread over all
 
 
 @dataclass(frozen=True)
@@ -81,7 +78,7 @@ def search(
     for done, round_ in enumerate(islice(cycle(rounds), passes), 1):
         contracted = residuals.correlations(round_, vectors)
         for dim, users in round_.items():
-            ascent = sum(weights[v] * contracted[v] for v in users)
+            ascent = np.sum([weights[v] * contracted[v] for v in users], axis=0)
             if is_rough:
                 ascent = _spread(ascent, _overlaps(problem, vectors, weights, dim))
             vectors[dim] = np.where(np.any(ascent, axis=0), _unit(ascent), vectors[dim])
@@ -121,8 +118,7 @@ def _overlaps(
 
 def _spread(ascent: Array, overlaps: Array) -> Array:
     """Each start without what the earlier ones hold of it, and without peaks."""
-    if P("APART", 1):
-        root = np.linalg.cholesky(overlaps + _SLACK * np.eye(len(overlaps)))
-        ascent = np.linalg.solve(root, ascent.T).T
+    root = np.linalg.cholesky(overlaps + _SLACK * np.eye(len(overlaps)))
+    ascent = np.linalg.solve(root, ascent.T).T
     highest = _PEAK * np.sqrt(np.mean(ascent**2, axis=0))
     return np.clip(ascent, -highest, highest)

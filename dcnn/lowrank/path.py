@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from dcnn.core.fit import Fit
-from dcnn.core.lab import P
 from dcnn.core.records import Array, record
 from dcnn.core.stop import Stop
 from dcnn.lowrank.frank_wolfe import FrankWolfe
@@ -16,10 +15,12 @@ from dcnn.lowrank.validation import Validation
 from dcnn.lowrank.weights import Iterate
 
 _MOST_STEPS = 40
-_WORTHWHILE = P("PW", 0.005)  # fall in the validation error that keeps the path going
+_WORTHWHILE = 0.005  # fall in the validation error that keeps the path going
 _PATIENCE = 2
-_LOWEST_PRICE = P("LOWEST", 0.2)  # of a variable's noise floor: below it, its radius would go slack
-_STRIDE = P("STRIDE", 0.67)  # the share of the price that one step takes off
+_LOWEST_PRICE = 0.2  # of a variable's noise floor: below it, its radius would go slack
+_FIRST = 0.2  # radius, over that of one atom that holds all of the variable
+_GROWTH = (0.8, 2)  # of a radius in one step, as the next price is only a linear guess
+_STRIDE = 0.67  # the share of the price that one step takes off
 
 
 @record
@@ -54,7 +55,7 @@ class Path:
         # An atom that held all of a variable would have this size, and this slope.
         sizes = np.sqrt(2 * iterate.losses * data.problem.sizes / data.observed) + 1e-3
         slopes = sizes * data.observed / data.problem.sizes
-        norm = norm.grown(P("R0", 0.2) * sizes if norm.is_bounded else 2 / slopes.max())
+        norm = norm.grown(_FIRST * sizes if norm.is_bounded else 2 / slopes.max())
         point = self._validated(iterate, norm)
         return PathState(point, point)
 
@@ -64,13 +65,10 @@ class Path:
         point = self._validated(self.solver.advance(before.iterate, norm, state.steps), norm)
         best = (
             point
-            if point.error
-            <= state.best.error * (1 + P("PSL", 1) * self.validation.slack(point.iterate.fit))
+            if point.error <= state.best.error * (1 + self.validation.slack(point.iterate.fit))
             else state.best
         )
         self.solver.data.driver.show(best.iterate.fit.atoms, best.error)
-        if P("V", 0):
-            print(point.iterate.fit.atoms, point.errors.round(4), norm.radii.round(2).tolist())
         # Until the first atom is worth its price, the error cannot fall.
         is_early = not point.iterate.fit.atoms and self._growth(point).max() > 1
         gains = point.error < (1 - _WORTHWHILE) * state.best.error
@@ -95,7 +93,7 @@ class Path:
         # A unit more of an atom's weight takes the share of observed cells off its slope.
         more = (prices - np.maximum(lowest, (1 - _STRIDE) * prices)) * atoms
         more *= data.problem.sizes / data.observed / np.where(radii > 0, radii, np.inf)
-        return np.clip(1 + more, P("SHRINK", 0.8), 2) if iterate.fit.atoms else np.ones_like(radii)
+        return np.clip(1 + more, *_GROWTH) if iterate.fit.atoms else np.ones_like(radii)
 
     def _validated(self, iterate: Iterate, norm: Norm) -> PathPoint:
         errors = self.validation.errors(iterate.fit)

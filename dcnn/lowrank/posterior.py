@@ -1,16 +1,18 @@
 """Give a fit a posterior, and carry that over to other atoms or other rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dcnn.core.fit import Fit, Posterior, Prior
-from dcnn.core.lab import P
 from dcnn.core.moving import Move
 from dcnn.core.problem import Problem
 from dcnn.core.records import Array
 from dcnn.kernels import packed
 
+_LEAST_LEFT = 0.05  # of the noise, where there are as many numbers as cells
 _FIRST_DOUBT = 0.05  # added to a new atom's prior variance, as its rows may all agree so far
 
 
@@ -65,9 +67,14 @@ def hopeful(fit: Fit, cells: Array) -> Fit:
     """With the little noise that least squares would leave. Where cells are few, a refit that
     starts from too much noise switches true atoms off."""
     numbers = fit.atoms * np.array([sum(variable.shape) for variable in fit.problem.variables])
-    left = np.maximum(1 - P("HOPE", 1.0) * numbers / cells, P("LEFT", 0.05))
+    left = np.maximum(1 - numbers / cells, _LEAST_LEFT)
     posterior = posterior_of(fit)
     return replace(fit, posterior=replace(posterior, noise_levels=posterior.noise_levels / left))
+
+
+def with_noise_of(fit: Fit, other: Fit) -> Fit:
+    levels = posterior_of(other).noise_levels
+    return replace(fit, posterior=replace(posterior_of(fit), noise_levels=levels))
 
 
 def with_only(fit: Fit, kept: Array) -> Fit:
@@ -103,7 +110,7 @@ def drawn(fit: Fit, random: np.random.Generator) -> Fit:
 
 
 def moved(fit: Fit, move: Move) -> Fit:
-    """New rows start at the prior's mean, with the usual noise."""
+    """New rows start as their prior, with the usual noise."""
     return move.once(fit.weights, lambda: _moved(fit, move))
 
 
@@ -113,8 +120,12 @@ def _moved(fit: Fit, move: Move) -> Fit:
     def start(dim: str) -> Array:
         return np.append(posterior_of(fit).priors[dim].mean, 1)[None]
 
-    def each(tables: dict[str, Array], form: object) -> dict[str, Array]:
-        return {d: move.rows(d, own, lambda d=d: form(start(d))) for d, own in tables.items()}  # type: ignore[misc, operator]
+    def second(dim: str) -> Array:
+        variances = np.append(posterior_of(fit).priors[dim].variance, 0)
+        return packed.outer(start(dim)) + packed.pack(np.diag(variances)).astype(np.float32)
+
+    def each(tables: dict[str, Array], new: Callable[[str], Array]) -> dict[str, Array]:
+        return {dim: move.rows(dim, own, partial(new, dim)) for dim, own in tables.items()}
 
     def noise(dim: str, factors: Array) -> Array:
         return move.rows(dim, factors, lambda: 1 / np.mean(1 / factors, keepdims=True))
@@ -122,6 +133,6 @@ def _moved(fit: Fit, move: Move) -> Fit:
     if (posterior := fit.posterior) is not None:
         pairs = zip(fit.problem.variables, posterior.noise_factors)
         noise_factors = tuple(tuple(map(noise, variable.dims, axes)) for variable, axes in pairs)
-        seconds = each(posterior.seconds, packed.outer)
+        seconds = each(posterior.seconds, second)
         posterior = replace(posterior, seconds=seconds, noise_factors=noise_factors)
-    return Fit(problem, each(fit.factors, np.asarray), fit.weights, posterior)
+    return Fit(problem, each(fit.factors, start), fit.weights, posterior)

@@ -9,14 +9,14 @@ from math import prod
 import numpy as np
 
 from dcnn.core.fit import Fit
-from dcnn.core.lab import P
 from dcnn.core.records import Array
 from dcnn.lowrank.posterior import inherited, posterior_of, with_only
 
-_NOISE = P("NOISE", 1.2)
-_WEAKEST, _STRONG = P("KEEP", 0.05), P("STRONG", 10.0)  # strengths
-_BELOW_FLOOR, _ABOVE_FLOOR = P("BELOW", 0.6), 1.05
-_SWEEPS, _PROGRESS = 12, 0.9  # the share of the distance that so many sweeps may leave
+_NOISE = 1.2  # the strength that an atom of pure noise may reach
+_WEAKEST, _STRONG = 0.05, 10.0  # an atom that its prior has switched off; one beyond doubt
+_TWIN = 3 * _NOISE  # two copies of an atom fit noise between them, along each of its vectors
+_BELOW_FLOOR, _ABOVE_FLOOR = 0.6, 1.05  # slopes that admit an atom, in noise floors
+_SWEEPS, _PROGRESS = 4, 0.95  # the share of the distance that so many sweeps may leave
 _HOPELESS = 60  # what only one atom holds is an upper bound, but not looser than this
 
 
@@ -76,7 +76,7 @@ def _standing_in(fit: Fit, fewer: Fit, cells: Array) -> Fit | None:
     scale, before = cells * posterior_of(fit).noise_levels / _costs(fit), np.inf
     while True:
         fewer = _merged_into(fit, fewer, cells)
-        if (lost := (_distances(fit, fewer) * scale).max()) <= _NOISE:
+        if (lost := (_distances(fit, fewer) * scale).max()) <= _TWIN:
             return fewer
         if not lost < _PROGRESS * before:
             return None

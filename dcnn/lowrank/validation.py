@@ -7,7 +7,6 @@ import numpy as np
 
 from dcnn.core.cells import Cells
 from dcnn.core.fit import Fit
-from dcnn.core.lab import P
 from dcnn.core.records import Array
 from dcnn.lowrank import predict
 
@@ -37,7 +36,7 @@ class Validation:
 
     def slack(self, fit: Fit) -> float:
         """The share by which the pooled error may rise by chance."""
-        return P("SLK", 1.0) / sqrt(min(len(self.cells[name]) for name in fit.problem.names) + 1)
+        return 1.0 / sqrt(min(len(self.cells[name]) for name in fit.problem.names) + 1)
 
     def error(self, fit: Fit) -> float | None:
         return self.pooled(fit, self.errors(fit))

@@ -33,7 +33,7 @@ def apply(
     values = {name: _values(dataset, name, options) for name in layout.members if name in dataset}
     sources = _sources(model, layout, values)
     ensembles, counts = folded_in(model, move, sources, options)
-    arrays, own_counts = {}, {}
+    arrays, own_counts = dict[str, Any](), {}
     for variable, source in sources.items():
         ensemble, is_asked = ensembles[variable], model.ensembles[variable].variable.rules.is_asked
         names = [
@@ -49,8 +49,8 @@ def apply(
             observed, existing = (int(layout.table(name, own).sum()) for own in counts[variable])
             own_counts[name] = {"observed": observed, "filled": existing - observed}
     used = {dim for name in values for dim in layout.members[name].dims}
-    labels = {dim: dataset[dim].variable for dim in used if dim in dataset.indexes}
-    labels = model.labels.drop_vars(used, errors="ignore").assign_coords(labels)
+    new = {dim: dataset[dim].variable for dim in used if dim in dataset.indexes}
+    labels = model.labels.drop_vars(used, errors="ignore").assign_coords(new)
     folded = replace(model, labels=labels, layout=layout, ensembles=ensembles)
     return with_fills(dataset, arrays), folded, dict(sorted(own_counts.items()))
 

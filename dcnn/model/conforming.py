@@ -82,8 +82,9 @@ def _counts_rows(dataset: xr.Dataset, dim: str) -> bool:
 
 def _check_variables(model: Fitted, dataset: xr.Dataset, present: list[str]) -> None:
     if not present:
+        names = ", ".join(sorted(model.layout.members))
         raise InputError(
-            f"The input has none of the model's variables ({', '.join(sorted(model.layout.members))}). "
+            f"The input has none of the model's variables ({names}). "
             "Give it the names that the model was fitted to."
         )
     for name in present:

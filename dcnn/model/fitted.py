@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +11,11 @@ import xarray as xr
 
 from dcnn.core.errors import InputError
 from dcnn.core.fit import Fit
+from dcnn.core.moving import Move
 from dcnn.core.records import Array
 from dcnn.core.scaling import Scaling
 from dcnn.ensemble.ensemble import Ensemble
+from dcnn.ensemble.filling import Flag
 from dcnn.io.groups import Group
 from dcnn.io.layout import Layout
 from dcnn.io.lookup import find
@@ -89,26 +92,37 @@ class Fitted:
         return tuple(dim for dim in self.layout.members[variable].dims if dim not in fixed)
 
     def predict(self, name: str, /, **labels: Any) -> xr.DataArray:
-        """The low-rank part of a variable, or of a table's column, at listed cells.
+        """A variable, or a table's column, at listed cells, without help from their neighbours.
 
         Each keyword gives one dimension's label for every cell, or a single label for all. The
-        standard deviation, noise included, is the coordinate `sd` of the result.
+        standard deviation, noise included, is the coordinate `sd` of the result. Its coordinate
+        `flag` is 2 where a label is unknown, so that the value is the prior's, and else 1.
         """
         (variable, fixed), dims = self._locate(name), self.dims_of(name)
         if set(labels) != set(dims):
             raise InputError(f"Give labels for exactly these dimensions: {', '.join(dims)}.")
         member = self.layout.members[variable]
+        ensemble = self.ensembles[member.variable]
         rows = [self._rows(dim, (labels | fixed)[dim]) for dim in member.dims]
         if len(counts := {len(own) for own in rows} - {1}) > 1:
             raise InputError(
                 f"The lists of labels have the lengths {sorted(counts)}. "
                 "Give each dimension one label per cell, or a single label for all."
             )
-        index = self.layout.index(variable, np.array(np.broadcast_arrays(*rows)))
-        mean, deviation = (
-            self.ensembles[member.variable].predict(index) if index.size else np.zeros((2, 0))
-        )
-        return xr.DataArray(mean, {"sd": ("cell", deviation)}, "cell", name)
+        listed = np.array(np.broadcast_arrays(*rows))
+        index, is_new = self.layout.index(variable, np.maximum(listed, 0)), listed < 0
+        said = np.zeros((2, index.shape[1]))
+        for pattern in np.unique(is_new[:, is_new.any(axis=0)], axis=1).T:
+            cells = (pattern == is_new.T).all(axis=1)
+            unseen = list(compress(member.dims, pattern))
+            index[np.ix_(list(compress(member.axes, pattern)), cells)] = 0
+            move = Move(dict.fromkeys(unseen, np.array([-1])), unplaced=frozenset(unseen))
+            said[:, cells] = ensemble.moved(move).predict(index[:, cells])
+        if (is_known := ~is_new.any(axis=0)).any():
+            said[:, is_known] = ensemble.predict(index[:, is_known])
+        flags = np.where(is_known, Flag.FILLED, Flag.FILLED_BEYOND_VALIDATION).astype(np.int8)
+        coords = {"sd": ("cell", said[1]), "flag": ("cell", flags)}
+        return xr.DataArray(said[0], coords, "cell", name)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """As a zarr store if the name ends in .zarr, and otherwise as netCDF."""
@@ -129,9 +143,9 @@ class Fitted:
     def _rows(self, dim: str, labels: Any) -> Array:
         wanted = np.atleast_1d(labels).ravel()
         rows = find(self.labels.indexes.get(dim), self.main.problem.lengths[dim], wanted)
-        if (rows < 0).any():
+        if (rows < 0).any() and self.main.posterior is None:
             raise InputError(
-                f"The model has no {dim} {wanted[rows < 0][0]}. Check the label; "
-                "new ones need data of their own, which `dcnn predict MODEL INPUT` folds in."
+                f"The model has no {dim} {wanted[rows < 0][0]}, and a convex fit has no prior for "
+                "new ones. Check the label, or fit without --until convex or --radius."
             )
         return rows

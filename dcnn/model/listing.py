@@ -22,10 +22,9 @@ from dcnn.model.fitted import Fitted
 def predict_at(
     model: Fitted, cells: str, output: str | None, options: Options, overwrite: bool
 ) -> None:
-    """Write the table `cells` with `NAME` and `NAME_std` added, to stdout if `output` is None."""
+    """Write the table `cells` with `NAME`, `NAME_std` and `NAME_filled`; None means stdout."""
     if output is not None:
-        if formats.suffix(output) not in (*formats.TEXT, *formats.PARQUET):
-            raise InputError(f"Predictions are a table. End {output} in .csv, .tsv or .parquet.")
+        formats.check_is_table(output, "Predictions")
         placing.check_place(output, [cells], overwrite)
     index = options.index or (*model.index, *_other_dims(model))
     sheet = open_sheet(cells, cells, index, options.decimal)
@@ -36,19 +35,19 @@ def predict_at(
             name, **{d: labels[d] for d in model.dims_of(name) if d in labels}
         )
         title = name if sheet.place(name) is None else f"{name}_predicted"
-        header += [title, f"{title}_std"]
-        columns.append((predicted.values, predicted.sd.values))
+        header += [title, f"{title}_std", f"{title}_filled"]
+        columns.append((predicted.values, predicted.sd.values, predicted.flag.values))
     as_text = output is None or formats.suffix(output) in formats.TEXT
 
     def batches() -> Iterator[pd.DataFrame]:
         start = 0
         for batch in sheet.batches():
             rows = slice(start, start := start + len(batch))
-            added: list[Any] = [
-                spell(own[rows], std[rows], sheet.decimal) if as_text else own[rows]
-                for mean, std in columns
-                for own in (mean, std)
-            ]
+            added: list[Any] = []
+            for mean, std, flags in columns:
+                for own in (mean[rows], std[rows]):
+                    added.append(spell(own, std[rows], sheet.decimal) if as_text else own)
+                added.append(flags[rows])
             yield batch.join(pd.DataFrame(dict(enumerate(added, batch.shape[1])), batch.index))
 
     if output is None:

@@ -36,10 +36,8 @@ class Calendar(Surface):
     variances: Array  # table
 
     def mean(self, variable: Variable, where: Where) -> Array:
-        total, axis = (
-            np.zeros((1,) * len(where) if isinstance(where, tuple) else 1, np.float32),
-            self.axis,
-        )
+        axis = self.axis
+        total = np.zeros((1,) * len(where) if isinstance(where, tuple) else 1, np.float32)
         for effect in self.effects:
             if axis is None or effect.term.shape == Shape.LEVEL:
                 total = total + look_up(effect.table, where)
@@ -49,9 +47,8 @@ class Calendar(Surface):
                 table = look_up(effect.table, (*where[:axis], slice(None), *where[axis + 1 :]))
                 table = table.take(bins[where[axis]], axis) if effect.term.bins > 1 else table
             else:
-                table = look_up(
-                    effect.table, [*where[:axis], bins[where[axis]], *where[axis + 1 :]]
-                )  # type: ignore[arg-type]
+                index = np.array([*where[:axis], bins[where[axis]], *where[axis + 1 :]])
+                table = look_up(effect.table, index)
             total = total + table * look_up(along(heights, axis, variable.order), where)
         return total
 
@@ -77,7 +74,8 @@ class Calendar(Surface):
     def refitted(self, trial: Trial) -> "Calendar":
         terms = list({id(e.term): e.term for e in self.effects}.values())
         fit = partial(_Backfit(trial.lesson).run, _distinct(terms))
-        return trial.fitter.job.driver.once(f"{trial.key}/{NAME}/final", fit)
+        own = trial.fitter.job.driver.once(f"{trial.key}/{NAME}/final", fit)
+        return replace(own, variances=own.variances * self.variances.mean() / own.variances.mean())
 
 
 def candidates(trial: Trial, joint: Predictor) -> Iterator[Candidate]:
@@ -88,10 +86,11 @@ def _distinct(terms: list[Term]) -> list[Term]:
     return list({tuple(vars(term).values()): term for term in [Term(Shape.LEVEL), *terms]}.values())
 
 
-def _learn(lesson: Lesson, _: None) -> Calendar:
+def _learn(lesson: Lesson, base: None) -> Calendar:
     variable, backfit = lesson.variable, _Backfit(lesson)
-    if (axis := variable.series_axis) is None:
+    if variable.series_axis is None:
         return backfit.run([Term(Shape.LEVEL)])
+    axis = variable.series_axis
     terms = [Term(Shape.LEVEL), *calendar_terms(variable, axis)]
     backfit.sweep(terms)
     for _ in range(_MOST_PERIODS):

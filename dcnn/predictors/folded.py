@@ -115,7 +115,8 @@ class Folded(Surface):
         return replace(self, first=first, fit=posterior.moved(self.fit, own))
 
     def refitted(self, trial: Trial) -> Self:
-        return replace(self, fit=self.fold.fitter(trial).settle(f"{self.key}/final", self.fit).fit)
+        fit = self.fold.fitter(trial).settle(f"{self.key}/final", self.fit).fit
+        return replace(self, fit=posterior.with_noise_of(fit, self.fit))
 
     def folded_in(self, trial: Trial, is_new: dict[str, Array]) -> Self:
         dim, cycles = trial.variable.dims[self.fold.axis], self.fold.rows(trial.variable)[1]

@@ -1,6 +1,6 @@
 """Sums of atoms: the fit of all variables together, and fits that are more cautious."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -9,7 +9,6 @@ import numpy as np
 
 from dcnn.core.cells import Where
 from dcnn.core.fit import Fit
-from dcnn.core.lab import P
 from dcnn.core.moving import Move
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
@@ -55,8 +54,10 @@ class LowRank(Surface):
         """If the oracle had run out of atoms, it may find weaker ones among all the cells."""
         fitter, key = trial.fitter.only(self.fit.problem.names), f"{self.key}/final"
         if self.ending.stop == Stop.CONVERGED:
-            return LowRank.of(key, fitter.extend(key, self.fit))
-        return LowRank.of(key, replace(fitter.settle(key, self.fit), stop=self.ending.stop))
+            grown = fitter.extend(key, self.fit)
+        else:
+            grown = replace(fitter.settle(key, self.fit), stop=self.ending.stop)
+        return LowRank.of(key, replace(grown, fit=posterior.with_noise_of(grown.fit, self.fit)))
 
     def folded_in(self, trial: Trial, is_new: dict[str, Array]) -> Self:
         data = trial.fitter.data.only(self.fit.problem.names)
@@ -91,27 +92,20 @@ def candidates(trial: Trial, joint: LowRank) -> Iterator[Candidate]:
     alone, cells = posterior.restricted(joint.fit, name), fitter.data.observed
     strongest = np.argsort(-alone.energies()[0], kind="stable")
 
-    def candidate(title: str, atoms: int, sweeps: int, fit: object) -> Candidate:
+    def candidate(title: str, atoms: int, sweeps: int, fit: Callable[[str], Grown]) -> Candidate:
         def learn(lesson: Lesson, _: None) -> LowRank:
             key = f"{trial.key}/{title}"
-            return LowRank.of(key, replace(fit(key), stop=None))  # type: ignore[operator]
+            return LowRank.of(key, replace(fit(key), stop=None))
 
         cost = _NS_PER_SWEEP * sweeps * work_of_a_pass(cells.sum(), atoms)
         return Candidate(title, "bayes", cost, learn, is_task=False)
 
     # Long gaps are often safer with few atoms, which also leave more for the neighbours to tell.
-    for title, divisor in ((FEW, P("FEW", 3)), (FEWER, P("FEWER", 8))):
+    for title, divisor in ((FEW, 3), (FEWER, 8)):
         if atoms := alone.atoms // divisor:
             start = posterior.with_only(alone, strongest[:atoms])
             yield candidate(title, atoms, 20, partial(fitter.settle, start=start))
     if len(joint.fit.weights) > 1:  # coupling can hurt, most of all a small variable
-        yield candidate(
-            "low rank, alone",
-            alone.atoms,
-            30,
-            fitter.explore,
-        )
-    for attempt in range(1, 1 + P("AGAIN", 1)):
-        yield candidate(
-            f"low rank, again {attempt}", alone.atoms, 40, partial(fitter.explore, attempt=attempt)
-        )
+        yield candidate("low rank, alone", alone.atoms, 30, fitter.explore)
+    # Another start ends in another local optimum, whose errors differ.
+    yield candidate("low rank, again", alone.atoms, 40, partial(fitter.explore, attempt=1))

@@ -122,8 +122,9 @@ class Predictor:
         """On other rows of `variable`. None if it cannot serve those."""
         return self
 
-    def refitted(self, trial: Trial) -> Self:
-        """Once the hidden cells, and all others, are back."""
+    def refitted(self, trial: Trial) -> "Predictor":
+        """Once the hidden cells, and all others, are back. Its level of noise must stay as it is,
+        as the error bars were calibrated on that."""
         return self
 
     def folded_in(self, trial: Trial, is_new: dict[str, Array]) -> Self:
@@ -143,6 +144,9 @@ class Surface(Predictor):
 
     def mean(self, variable: Variable, where: Where) -> Array:
         raise NotImplementedError
+
+    def refitted(self, trial: Trial) -> "Surface":
+        return self
 
     def noise(self, variable: Variable, where: Where) -> Array:
         """The variance of what it leaves of the observed cells."""
@@ -184,13 +188,17 @@ class Correction(Predictor):
         return self._corrected(scene, random).mean
 
     def _corrected(self, scene: Scene, random: np.random.Generator | None) -> Belief:
-        residuals, *tables = self.base.residuals(scene.variable, *scene.window)
-        mean, unit = map(scene.pick, tables)
+        residuals, _, units = self.base.residuals(scene.variable, *scene.window)
+        (mean, whole), unit = self.base.predict(scene), scene.pick(units)
         own = self.correct(replace(scene, values=residuals), random)
-        return Belief(mean + unit * own.mean, unit * own.deviation)
+        # The base has absorbed its own error at the neighbours, so they cannot show that.
+        doubt = np.maximum(whole**2 - unit**2, 0)
+        mean = mean + np.sqrt(doubt) * random.standard_normal(len(scene), "f4") if random else mean
+        return Belief(mean + unit * own.mean, np.sqrt((unit * own.deviation) ** 2 + doubt))
 
     def moved(self, move: Move, variable: Variable) -> Self | None:
-        return (base := self.base.moved(move, variable)) and replace(self, base=base)
+        base = self.base.moved(move, variable)
+        return None if base is None else replace(self, base=base)
 
     def refitted(self, trial: Trial) -> Self:
         return replace(self, base=self.base.refitted(trial))

@@ -28,7 +28,7 @@ def _frame(record: Record, dataset: xr.Dataset) -> pd.DataFrame:
         d: dataset.get_index(d)[rows].to_flat_index()
         for d, rows in zip(record.variable.dims, cells.index)
     }
-    variable = labels.pop(dataset[name].encoding.get(COLUMN_DIM), np.full(len(cells), name))
+    variable = labels.pop(dataset[name].encoding.get(COLUMN_DIM, ""), np.full(len(cells), name))
     taken = ("variable", *COLUMNS)
     labels = {f"{dim}_label" if dim in taken else dim: own for dim, own in labels.items()}
     frame = pd.DataFrame({"variable": variable, **labels, **dict(zip(COLUMNS, cells.values.T))})

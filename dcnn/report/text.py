@@ -87,7 +87,7 @@ def makers(summary: dict[str, Any]) -> Iterator[tuple[str, str, float]]:
     """Each shown variable that has fills, with each of its predictors and that one's share."""
     for name, entry in _shown(summary).items():
         if entry["filled"]:
-            yield from ((name, *own) for own in entry.get("predictors", {}).items())
+            yield from ((name, k, share) for k, share in entry.get("predictors", {}).items())
 
 
 def _shown(summary: dict[str, Any]) -> dict[str, Any]:
@@ -104,6 +104,15 @@ def _mixtures(summary: dict[str, Any]) -> Iterator[str]:
         yield f"{name} was filled by: {'; '.join(shown[:_MOST_PREDICTORS])}{more}."
 
 
+def _blanks(left: dict[str, Any]) -> Iterator[str]:
+    for name, own in list(left.items())[:_MOST_NAMES]:
+        count = "may have" if own["cells"] is None else f"keeps {own['cells']:,}"
+        way = f"{own['flag']} would fill them" if own["flag"] else "nothing can fill them"
+        yield f"{name} {count} blanks ({own['reason']}): {way}."
+    if (more := len(left) - _MOST_NAMES) > 0:
+        yield f"{more:,} more keep blanks, as the summary that --json prints shows."
+
+
 def footnotes(summary: dict[str, Any]) -> list[str]:
     lines = []
     if any(len(own.get("slices", ())) > _MOST_SLICES for own in summary["variables"].values()):
@@ -112,7 +121,7 @@ def footnotes(summary: dict[str, Any]) -> list[str]:
         lines.append(f"{more:,} more variables are in the summary that --json prints.")
     if summary["stop_reason"] != FOLD_IN:
         lines.append("Errors are measured on the tested cells, which were hidden from the fit.")
-    return [*lines, *summary["notes"]]
+    return [*lines, *_blanks(summary.get("blanks_left", {})), *summary["notes"]]
 
 
 def completion(summary: dict[str, Any]) -> str:

@@ -22,7 +22,8 @@ _CODES = re.compile(
     r"(^|[_ .])(id|code|key|zip|postcode|row|subject|patient|participant|person|user"
     r"|customer|sample|item|station|site|sensor|mask|flag|qc|qa|quality(_level)?|sex|gender|group"
     r"|class|category|type|status|batch|week(day)?)s?$"
-    r"|(subject|patient|user|item|movie|sample)id$|^(index|unnamed:? \d+|level_\d+)$|^(qc|qa|flag)[_ .]"
+    r"|(subject|patient|user|item|movie|sample)id$"
+    r"|^(index|unnamed:? \d+|level_\d+)$|^(qc|qa|flag)[_ .]"
 )
 
 
@@ -104,7 +105,10 @@ def _refuse_strays(sheet: Sheet, place: int, column: Column) -> None:
                 "--decimal, or save the numbers without thousands separators"
             )
         if re.match(r"[<>≤≥]", word):
-            way_out = "It is a bound on the value, and as a gap it would be filled beyond that. Replace it with a number"
+            way_out = (
+                "It is a bound on the value, and as a gap it would be filled beyond that. "
+                "Replace it with a number"
+            )
         raise InputError(
             f"{sheet.where(row)}: {word!r} in the numeric column {name!r} is not a number. "
             f"{way_out}. --exclude '{name}' leaves the column as it is."

@@ -71,6 +71,9 @@ class Column:
     def numbers(self) -> Array:
         return np.concatenate(self.parts)
 
+    def blanks(self) -> int:
+        return sum(int(np.isnan(part).sum()) for part in self.parts) - self.words
+
     def is_text(self) -> bool:
         """Otherwise it is numeric, and any word in it is a stray one."""
         count = sum(np.count_nonzero(~np.isnan(part)) for part in self.parts)

@@ -29,6 +29,7 @@ class Table:
     axes: dict[str, Axis]
     values: dict[str, Array]  # by measurement column, NaN in the gaps
     roles: dict[str, str]  # by column
+    blanks: dict[str, int]  # by column that passes through
     groups: tuple[Group, ...] = ()
     # Per added row, how many of the sheet's own rows come before it.
     slots: Array = field(default_factory=lambda: np.zeros(0, int))
@@ -101,7 +102,8 @@ def read_table(sheet: Sheet, options: Options, known: Collection[str] = ()) -> T
         for place, name in names.items()
         if roles[place] in (FILL, PREDICTOR)
     }
-    return Table(sheet, axes, values, {name: roles[p] for p, name in names.items() if name})
+    left = {names[p]: own.blanks() for p, own in columns.items() if names[p] not in values}
+    return Table(sheet, axes, values, {name: roles[p] for p, name in names.items() if name}, left)
 
 
 def _from_one(sheet: Sheet, axis: Axis) -> Axis:

@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dcnn.core.lab import P
 from dcnn.core.records import Array, record
 from dcnn.kernels import neighbours
 from dcnn.kernels.neighbours import CURVES
 
-_STEPS, _SETTLED = P("GPS", 20), 0.5  # the latter in log-likelihood
-_TAIL = P("GPT", 6.0)  # degrees of freedom of the errors, so that the loudest do not decide
+_STEPS, _SETTLED = 20, 0.5  # the latter in log-likelihood
+_TAIL = 6.0  # degrees of freedom of the errors, so that the loudest do not decide
 _FIRST_RANGES = (4, 30, 10)  # of the curves, in distances to the nearest neighbour
 _LEAST_NUGGET = 1e-6  # of the whole sill, which keeps the systems definite
 # How far the prior lets each number stray: a sill, a range, a shear, and a quantity's own sill.

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from dcnn.core.grid import Box, extent
-from dcnn.core.lab import P
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array
 from dcnn.kernels.neighbours import Pyramid
@@ -14,9 +13,9 @@ from dcnn.kernels.neighbours import Pyramid
 MOST_AXES = 3
 # By the number of axes: how many neighbours, how many from one direction, and the blocks searched.
 _SEARCH = {
-    1: (P("M1", 12), P("M1", 12) // 2, 13),
-    2: (P("M2", 20), P("C2", 3), 37),
-    3: (P("M3", 28), P("C3", 2), 57),
+    1: (12, 6, 13),
+    2: (20, 3, 37),
+    3: (28, 2, 57),
 }
 
 

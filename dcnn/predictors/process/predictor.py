@@ -9,7 +9,6 @@ import numpy as np
 from dcnn.core.cells import Cells, look_up
 from dcnn.core.draws import generator
 from dcnn.core.grid import Box, whole
-from dcnn.core.lab import P
 from dcnn.core.moving import Move
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
@@ -31,7 +30,7 @@ from dcnn.predictors.protocol import (
     Trial,
 )
 
-_TERMS, _TERMS_PER_QUANTITY, _MOST_QUANTITIES = P("TERMS", 2000), 100, 48
+_TERMS, _TERMS_PER_QUANTITY, _MOST_QUANTITIES = 2000, 100, 48
 _NS_TO_LEARN, _NS_PER_CELL = 2e8, 600
 
 
@@ -124,7 +123,11 @@ class Process(Correction):
 
 def candidates(trial: Trial, joint: Predictor) -> Iterator[Candidate]:
     cost = _NS_TO_LEARN + _NS_PER_CELL * trial.volume
-    for base in (calendar.NAME, low_rank.JOINT, low_rank.FEW, folded.NAME) if trial.variable.ordered_axes else ():
+    for base in (
+        (calendar.NAME, low_rank.JOINT, low_rank.FEW, folded.NAME)
+        if trial.variable.ordered_axes
+        else ()
+    ):
         yield Candidate(f"Gaussian process on {base}", "local", cost, _learn, base)
 
 
