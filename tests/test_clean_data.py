@@ -56,14 +56,14 @@ def test_an_atom_that_is_split_in_two_is_merged_without_loss():
 
 
 def test_an_atom_too_weak_for_the_sample_is_found_among_all_cells():
-    random, side = np.random.default_rng(0), 200
-    factors = random.normal(size=(3, side, 6)).astype("f4")
-    truth = np.einsum("r,ar,br,cr->abc", np.float32([1] * 5 + [0.1]), *factors, optimize=True)
-    noisy = truth + random.standard_normal(truth.shape, "f4")
-    result = dcnn.complete(xr.DataArray(np.where(random.random(truth.shape) < 0.5, noisy, np.nan)))
-    assert result.summary["atoms"] == 6
-    assert [status.atoms for status in result.evidence.history][-1] == 5  # in the sample
-    assert (
-        np.std(result.filled["values"].values - truth, where=result.flags["values"].values > 0)
-        < 0.04
-    )
+    random = np.random.default_rng(0)
+    factors = random.normal(size=(3, 400, 6)).astype("f4")
+    values = np.einsum("r,ar,br,cr->abc", np.float32([1] * 5 + [0.1]), *factors, optimize=True)
+    index = random.integers(400, size=(3, 5000))
+    truth = values[*index]
+    values += random.standard_normal(values.shape, "f4")
+    values[random.random(values.shape, "f4") < 0.5] = np.nan
+    result = dcnn.complete(xr.DataArray(values, dims=list("abc"), name="v"))
+    assert result.evidence.history[-1].atoms == 5  # in the sample
+    assert result.summary["atoms"] >= 6
+    assert np.std(result.model.predict("v", **dict(zip("abc", index))) - truth) < 0.02

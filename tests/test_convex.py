@@ -100,7 +100,7 @@ def test_the_papers_case_is_recovered_and_coupling_helps():
         errors.append([case.error(*pair) for pair in pairs])
     tensor, matrix, matrix_alone = np.mean(errors, axis=0)
     assert tensor <= 0.08
-    assert matrix <= 0.6 * matrix_alone
+    assert matrix <= min(0.5, 0.65 * matrix_alone)
 
 
 @pytest.mark.parametrize(("factor", "shift"), [(1000, 0), (1, 273)])

@@ -65,7 +65,8 @@ def test_the_local_correction_reaches_every_row_whether_or_not_the_model_is_crop
     result = dcnn.complete(data[["tensor"]], rank=2)
     assert result.summary["variables"]["tensor"]["local_correction"]
     assert result.evidence.records["tensor"].hidden.index[1].max() > 0.9 * ROWS
-    assert error(result, data, truth) < result.summary["variables"]["tensor"]["validation_rmse"]
+    said = result.summary["variables"]["tensor"]["validation_rmse"]
+    assert error(result, data, truth) == pytest.approx(said, rel=0.1)
     assert error(result, data, truth) < 0.5  # the waves alone have 0.7
     monkeypatch.setattr(filling, "LONG", 2 * ROWS)
     whole = dcnn.complete(data[["tensor"]], rank=2)

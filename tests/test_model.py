@@ -41,10 +41,19 @@ def test_predictions_go_by_label_however_it_is_typed(case, model):
     predicted = model.predict("tensor", a=["s3", "s7"], b="2024-01-05", c=[0.1, 0.3])
     truth = case.truth.tensor.values[[3, 7], 4, [0, 2]]
     assert (abs(predicted - truth) < predicted.sd).all() and (predicted.sd < 0.5).all()
-    with pytest.raises(dcnn.InputError, match="no a s59"):
-        model.predict("matrix", a="s59", m=0)
     with pytest.raises(dcnn.InputError, match="lengths"):
         model.predict("matrix", a=["s1", "s2"], m=[0, 1, 2])
+
+
+def test_an_unseen_label_gets_the_prior_and_a_flag(case, model):
+    new = case.truth.matrix.isel(NEW).stack(cell=["a", "m"])
+    said = model.predict("matrix", a=["s3", *new.a.values], m=[0, *new.m.values])
+    assert said.flag.values.tolist() == [1] + [2] * new.size
+    assert said[0] == model.predict("matrix", a="s3", m=0)[0]
+    assert 0.8 < np.mean(abs(said.values[1:] - new.values) < 1.645 * said.sd.values[1:]) < 0.98
+    convex = dcnn.complete(case.data.isel(OLD), until="convex").model
+    with pytest.raises(dcnn.InputError, match="no a s59"):
+        convex.predict("matrix", a="s59", m=0)
 
 
 @pytest.mark.parametrize("name", ["model.nc", "model.zarr"])
@@ -74,7 +83,8 @@ def test_a_side_variable_alone_places_new_subjects(case, model):
     result = model.complete(case.data[["matrix"]].isel(NEW))
     assert error(case, result.filled, "tensor") < 0.15 * case.truth.tensor.std()
     blind = model.complete(case.data[["matrix"]].isel(NEW) * np.nan)
-    assert blind.std.tensor.mean() > 3 * result.std.tensor.mean()
+    assert float(blind.std.tensor.mean()) == pytest.approx(float(case.truth.tensor.std()), rel=0.2)
+    assert result.std.tensor.mean() < blind.std.tensor.mean() / 2
 
 
 def test_new_days_fold_in_and_known_rows_stay_fixed(case):
@@ -113,13 +123,14 @@ def test_factors_are_ordered_signed_and_tell_shared_from_private():
 def test_the_commands_predict_listed_cells_and_fold_in(cli, case, model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model.save("model.nc")
-    (tmp_path / "cells.csv").write_text("note;a;b;c\nx;s3;05.01.2024;0,1\n")
+    (tmp_path / "cells.csv").write_text("note;a;b;c\nx;s3;05.01.2024;0,1\ny;t;05.01.2024;0,1\n")
     listed = pd.read_csv(
         io.StringIO(cli("predict", "model.nc", "--at", "cells.csv").stdout), sep=";", decimal=","
     )
     expected = model.predict("tensor", a="s3", b="2024-01-05", c=0.1)
-    assert list(listed) == ["note", "a", "b", "c", "tensor", "tensor_std"]
-    np.testing.assert_allclose(listed.iloc[0, 4:].tolist(), [expected[0], expected.sd[0]], 1e-5)
+    assert list(listed) == ["note", "a", "b", "c", "tensor", "tensor_std", "tensor_filled"]
+    assert listed.tensor_filled.tolist() == [1, 2]
+    np.testing.assert_allclose(listed.iloc[0, 4:6].tolist(), [expected[0], expected.sd[0]], 1e-5)
     case.data.isel(NEW).to_netcdf("new.nc")
     assert cli("predict", "model.nc", "new.nc", "-o", "filled.nc").returncode == 0
     assert error(case, xr.load_dataset("filled.nc"), "tensor") < 0.2

@@ -22,7 +22,8 @@ from dcnn.predictors import PROPOSERS
 from dcnn.predictors.low_rank import JOINT, Convex, LowRank
 from dcnn.predictors.protocol import Belief, Candidate, Lesson, Predictor, Scene, Trial, scenes
 
-_CELLS_PER_NUMBER = 8
+_CELLS_PER_NUMBER = 8  # of the longest dimension's factor
+_FEWEST_TESTS = 10  # hidden cells that can tell candidates apart
 _WHITE = 0.05  # correlation between neighbouring residuals, beyond its standard errors
 _SMOOTH = 0.5  # correlation between an atom's neighbouring rows
 _EXPECTED = 1.5  # the most that hidden cells may err, squared and over the noise
@@ -86,20 +87,20 @@ def _climb(study: Study, branch: str) -> tuple[Fitter, LowRank, set[str]]:
             if _is_at_noise(s, branch, fitter, joint, v)
         }
 
+    glimpse = None
     if is_first and options.norm == "auto" and options.radius is None:
         fitter = study.fitter(branch, 0)
-        joint = LowRank.of("glimpse", fitter.glimpse("glimpse"))
-        cells, largest = (
-            fitter.data.observed.max(),
-            subjects[fitter.data.observed.argmax()].variable,
-        )
+        joint = LowRank.of("glimpse", glimpse := fitter.glimpse("glimpse"))
+        cells, largest = fitter.data.observed.max(), subjects[fitter.data.observed.argmax()]
         # With few cells a row, what the atoms miss cannot be told from noise.
-        is_full = cells > _CELLS_PER_NUMBER * joint.fit.atoms * max(largest.shape)
-        if is_full and largest.name in (names := done(fitter, joint)):
+        is_full = cells > _CELLS_PER_NUMBER * joint.fit.atoms * max(largest.variable.shape)
+        if is_full and largest.variable.name in (names := done(fitter, joint)):
             return fitter, joint, names
     fitter = study.fitter(branch, 1)
-    joint = LowRank.of(branch, fitter.explore(branch, is_shown=is_first))
-    return fitter, joint, set()
+    grown = fitter.explore(branch, is_shown=is_first)
+    if glimpse and glimpse.fit.atoms and fitter.is_no_worse(glimpse, grown):
+        return fitter, joint, set()  # the fewer atoms are those that users can interpret
+    return fitter, LowRank.of(branch, grown), set()
 
 
 def _is_at_noise(subject: Subject, branch: str, fitter: Fitter, joint: LowRank, v: int) -> bool:
@@ -160,7 +161,10 @@ def _try_candidates(
     index, scaling = subject.holdout.cells.index, subject.scalings[branch]
     predictors = findings.predictors[branch] = {JOINT: joint}
     said = findings.said[branch] = {JOINT: joint.predict(Scene(variable, index))}
-    if findings.is_done or not subject.part.has_gaps or index.shape[1] < 10:
+    is_needed = (
+        subject.part.has_gaps or subject.part.cells.source.is_listed
+    )  # a list is asked later
+    if findings.is_done or not is_needed or index.shape[1] < _FEWEST_TESTS:
         return
     windows = [replace(w, values=scaling.at(w.box).forward(w.values)) for w in findings.windows]
     assert findings.screen is not None

@@ -95,6 +95,10 @@ class Fitter:
     def settle(self, key: str, start: Fit) -> Grown:
         return self._growth(key, start.atoms).settle(start, has_new_cells=self.validation is None)
 
+    def is_no_worse(self, first: Grown, second: Grown) -> bool:
+        assert self.validation is not None
+        return (first.error or 1) <= (second.error or 1) * (1 + self.validation.slack(first.fit))
+
     def _nothing(self) -> Fit:
         return with_posterior(Fit.empty(self.data.problem), np.ones(len(self.data.parts)))
 

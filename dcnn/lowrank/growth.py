@@ -71,7 +71,8 @@ class Growth:
         if (start := self._proposal(state)) is None:
             return replace(state, stop=Stop.CONVERGED)
         rounds = state.rounds + 1
-        grown = self._refined(rounds, start, self.sweeps if self.validation is None else _SWEEPS)
+        sweeps = _SWEEPS if self.validation else max(self.sweeps, 2 * _SWEEPS)
+        grown = self._refined(rounds, start, sweeps)
         has_grown = grown.fit.atoms > state.fit.atoms
         gain = 1 - grown.error / state.error if grown.error and state.error else float(has_grown)
         # The refit seldom overfits, so new atoms get the benefit of the doubt.

@@ -70,6 +70,9 @@ def search(
     vectors = {
         dim: _unit(random.normal(size=(n, len(balls)))) for dim, n in problem.lengths.items()
     }
+    if is_rough:  # among very few cells, only a flat start shows the effects of single rows
+        for own in vectors.values():
+            own[:, 0] = len(own) ** -0.5
     # Each start first follows one variable, so that a large one cannot drown a small one.
     members = [np.flatnonzero(norm.radii[ball]) for ball in balls]
     followed = [ball[start % len(ball)] for start, ball in enumerate(members)]

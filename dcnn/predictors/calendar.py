@@ -14,7 +14,7 @@ from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
 from dcnn.data.slices import Slices
 from dcnn.data.units import FEWEST_CELLS
-from dcnn.predictors.cycles import Shape, Term, calendar_terms, find_period, ticks_of
+from dcnn.predictors.cycles import Shape, Term, calendar_terms, find_bend, find_period, ticks_of
 from dcnn.predictors.protocol import Candidate, Lesson, Predictor, Surface, Trial
 
 NAME = "usual values"
@@ -58,7 +58,7 @@ class Calendar(Surface):
     @property
     def period(self) -> float | None:
         """Of the cycle that explains most."""
-        cycles = [e for e in self.effects if e.term.period and e.term.shape != Shape.TREND]
+        cycles = [e for e in self.effects if e.term.period and not e.term.is_trend]
         return max(cycles, key=lambda e: np.mean(e.table**2)).term.period if cycles else None
 
     def moved(self, move: Move, variable: Variable) -> Self:
@@ -93,6 +93,9 @@ def _learn(lesson: Lesson, base: None) -> Calendar:
     axis = variable.series_axis
     terms = [Term(Shape.LEVEL), *calendar_terms(variable, axis)]
     backfit.sweep(terms)
+    ticks = ticks_of(variable, axis)[lesson.sample.index[axis]]
+    if (bend := find_bend(ticks, backfit.left)) and backfit.sweep([bend]):
+        terms.append(bend)
     for _ in range(_MOST_PERIODS):
         if not (period := find_period(variable, axis, replace(lesson.sample, values=backfit.left))):
             break

@@ -13,12 +13,14 @@ _YEARLY_HARMONICS = 4
 _FEWEST_CYCLES = 1.8  # each half of the data must have seen nearly a whole one
 _BLOCKS = 16  # of time, dealt to the two halves in turn
 _MOST_SERIES, _PADDING = 32, 8  # in a periodogram
+_BENT = 0.8  # a correlation that so many unrelated blocks reach once in 5,000 times
 _PEAK = 12  # over the power beside it: noise gets there at one frequency in 160,000
 
 
 class Shape(StrEnum):
     LEVEL = "level"
     TREND = "trend"
+    BEND = "bend"  # of a trend: a parabola, which goes on straight beyond the data
     SLOTS = "slots"  # a value for each part of a cycle
     WEEKEND = "weekend"  # the same, for the days of weekends and for the others
     COS = "cos"
@@ -32,6 +34,10 @@ class Term:
     bins: int = 1
     origin: float = 0.0
 
+    @property
+    def is_trend(self) -> bool:
+        return self.shape in (Shape.TREND, Shape.BEND)
+
     def at(self, ticks: Array) -> tuple[Array, Array]:
         """Each tick's bin, and the factor on that bin's effect."""
         turns = (ticks - self.origin) / (self.period or 1)
@@ -39,6 +45,9 @@ class Term:
         match self.shape:
             case Shape.TREND:
                 heights = turns
+            case Shape.BEND:
+                inner = np.clip(turns, -0.5, 0.5)
+                heights = inner * (2 * turns - inner) - 1 / 12
             case Shape.SLOTS:
                 bins = slots(turns, self.bins) % self.bins
             case Shape.WEEKEND:
@@ -51,7 +60,9 @@ class Term:
     def halves(self, ticks: Array) -> Array:
         """Which of two halves each tick is in. They are far enough apart to err differently."""
         span = np.ptp(ticks) + 1e-9
-        block = span / 2 if self.shape == Shape.TREND else max(self.period, span / _BLOCKS)
+        block = max(self.period, span / _BLOCKS)
+        if self.is_trend:
+            block = span / (2 if self.shape == Shape.TREND else _BLOCKS)
         return ((ticks - ticks.min()) // block % 2).astype(bool)
 
 
@@ -89,6 +100,22 @@ def calendar_terms(variable: Variable, axis: int) -> list[Term]:
         periods = filter(shows, year / np.arange(1, 1 + _YEARLY_HARMONICS))
         terms += [Term(shape, period) for period in periods for shape in (Shape.COS, Shape.SIN)]
     return [*terms, Term(Shape.TREND, span or 1.0, origin=float(np.mean(ticks)))]
+
+
+def find_bend(ticks: Array, values: Array) -> Term | None:
+    """If the means of blocks of time lie on a parabola, which slow noise would not give them."""
+    bend = Term(Shape.BEND, float(np.ptp(ticks)) or 1.0, origin=(ticks.min() + ticks.max()) / 2)
+    blocks = np.minimum(slots((ticks - ticks.min()) / bend.period, _BLOCKS), _BLOCKS - 1)
+    if np.count_nonzero(counts := np.bincount(blocks)) < _BLOCKS / 2:
+        return None
+    heights, means = (
+        np.bincount(blocks, own)[counts > 0] / counts[counts > 0]
+        for own in (bend.at(ticks)[1], values)
+    )
+    heights, means = heights - heights.mean(), means - means.mean()
+    return (
+        bend if (heights @ means) ** 2 > _BENT**2 * (heights @ heights) * (means @ means) else None
+    )
 
 
 def find_period(variable: Variable, axis: int, cells: Cells) -> float | None:
