@@ -23,6 +23,11 @@ def refreshed(page: str, tables: Mapping[str, str]) -> str:
     return re.sub(r"<!-- (\w+) -->.*?<!-- end -->", fill, page, flags=re.DOTALL)
 
 
+def write_tables(page: str, tables: Mapping[str, str]) -> None:
+    path = DOCS / page
+    path.write_text(refreshed(path.read_text("utf-8"), tables), "utf-8")
+
+
 def write_sections(page: str, sections: Sequence[Callable[[Path], str]]) -> None:
     """The command line of a study whose sections are functions of the data's folder."""
     by_name = {section.__name__: section for section in sections}
@@ -31,6 +36,5 @@ def write_sections(page: str, sections: Sequence[Callable[[Path], str]]) -> None
     parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
     arguments = parser.parse_args()
     for name in arguments.only:
-        path, table = DOCS / page, by_name[name](arguments.folder)
-        print(table, end="\n\n", flush=True)
-        path.write_text(refreshed(path.read_text("utf-8"), {name: table}), "utf-8")
+        print(table := by_name[name](arguments.folder), end="\n\n", flush=True)
+        write_tables(page, {name: table})

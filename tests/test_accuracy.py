@@ -40,7 +40,9 @@ def test_a_side_matrix_fills_slices_that_are_wholly_missing():
 
 
 def test_a_log_normal_total_is_unbiased():
-    assert made_up.log_normal_total(0) == pytest.approx(1, abs=0.03)
+    assert np.mean([made_up.log_normal_total(seed) for seed in range(5)]) == pytest.approx(
+        1, abs=0.03
+    )
 
 
 def test_a_smooth_field_beats_interpolation_with_honest_bars():

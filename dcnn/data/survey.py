@@ -1,8 +1,8 @@
 """The first read of a variable: counts, ranges, the places that it ever observes, and a sample."""
 
 from dataclasses import dataclass
-from typing import Any
 from math import log1p
+from typing import Any
 
 import numpy as np
 

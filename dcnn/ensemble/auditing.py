@@ -1,5 +1,6 @@
 """How well an ensemble does, from the hidden cells that chose nothing."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,40 +43,32 @@ def audit(
     """`said` and `shares` are of all scored cells."""
     holdout, variable = exam.subject.holdout, ensemble.variable
     which = places_of(holdout.is_audit)
-    cells, weights, deviations = (
-        holdout.cells.select(which),
-        exam.weights(which),
-        said.deviation[which],
-    )
+    cells, weights = holdout.cells.select(which), exam.weights(which)
     mean = ensemble.limits.dried(Scene(variable, cells.index), said.mean[which])
-    errors, stretch = errors_of(variable, mean, cells.values, cells.index), np.ones(len(cells))
-    if len(cells) and exam.gaps.size and exam.support and exam.support.has_roughness:
-        calls = [
-            (_deviations, literal(ensemble), literal(own))
-            for _, own in scenes(variable, exam.subject.seen, exam.gaps)
-        ]
-        found = job.driver.once(
-            f"audit/{job.number(variable)}", partial(run_each, job.engine, "audit", calls)
-        )
-        hidden, real = (
-            Slices.along(own, variable.quantity_axes) for own in (cells, Cells.joined(found))
-        )
-        unit = hidden.mean(deviations) + np.finfo(float).tiny  # squares might overflow
-        here = hidden.total(weights * (deviations / hidden.spread(unit)) ** 2) / np.maximum(
-            hidden.total(weights), 1e-9
-        )
-        there = real.mean(
-            (real.cells.values / real.spread(np.where(hidden.counts, unit, np.inf))) ** 2
-        )
-        stretch = np.sqrt(hidden.spread(np.where(there * here > 0, there / (here + 1e-300), 1)))
-    return Audit(
-        cells,
-        errors,
-        deviations,
-        weights,
-        stretch,
-        {name: own[which] for name, own in shares.items()},
+    errors = errors_of(variable, mean, cells.values, cells.index)
+    shares = {name: own[which] for name, own in shares.items()}
+    found = Audit(cells, errors, said.deviation[which], weights, np.ones(len(cells)), shares)
+    if not (len(cells) and exam.gaps.size and exam.support and exam.support.has_roughness):
+        return found
+    gaps = scenes(variable, exam.subject.seen, exam.gaps)
+    calls = [(_deviations, literal(ensemble), literal(scene)) for _, scene in gaps]
+    fill = partial(run_each, job.engine, "audit", calls)
+    bars = Cells.joined(job.driver.once(f"audit/{job.number(variable)}", fill))
+    return replace(found, stretch=_stretch(found, bars, variable.quantity_axes))
+
+
+def _stretch(found: Audit, bars: Cells, axes: list[int]) -> Array:
+    """The squared error grows with the real gaps' squared `bars`, but by no more than they do."""
+    hidden, real = Slices.along(found.cells, axes), Slices.along(bars, axes)
+    unit = hidden.mean(found.deviations) + np.finfo(float).tiny  # squares might overflow
+    here, missed = (
+        hidden.total(found.weights * (own / hidden.spread(unit)) ** 2)
+        / np.maximum(hidden.total(found.weights), 1e-9)
+        for own in (found.deviations, found.errors)
     )
+    there = real.mean((bars.values / real.spread(np.where(hidden.counts, unit, np.inf))) ** 2)
+    growth = (there - here) / (np.maximum(here, missed) + 1e-300)
+    return np.sqrt(hidden.spread(np.where(there * here > 0, 1 + growth, 1)))
 
 
 def _deviations(ensemble: Ensemble, scene: Scene) -> Cells:

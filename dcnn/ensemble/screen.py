@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dcnn.core.cells import Cells, look_up
+from dcnn.core.cells import Cells, along, look_up
 from dcnn.core.grid import Box
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
@@ -21,9 +21,12 @@ from dcnn.data.windows import Window
 from dcnn.kernels import compiled, gaps
 from dcnn.kernels.blocks import listed, places_of
 from dcnn.lowrank.likelihoods import TAIL
+from dcnn.lowrank.posterior import posterior_of
 from dcnn.predictors.low_rank import LowRank
 
-_FAR_OUT = 1.15 * TAIL  # standard deviations
+# In standard deviations: what users are told of, which Gaussian noise passes once in 150,000 cells;
+# and what is so far out that predictors do not get to see it.
+DOUBTFUL, _FAR_OUT = 4.5, 1.15 * TAIL
 _BULK, _BULK_DEVIATIONS = 0.98, 2.33  # a quantile, and what it is of a Gaussian
 _LOCAL = 0.75  # of the neighbours' own spread: the least unit, so that a storm is no spike
 _REACH = 12  # steps within which a cell is a neighbour
@@ -53,9 +56,10 @@ class Screen:
     @classmethod
     def learn(cls, variable: Variable, surface: LowRank, window: Window) -> "Screen":
         """From a window in the solvers' units."""
-        residuals = np.ascontiguousarray(surface.residuals(variable, window.box, window.values)[0])
+        residuals = surface.residuals(variable, window.box, window.values)[0]
         axis = min(variable.ordered_axes, key=partial(gaps.usual_step, residuals), default=None)
         screen = cls(surface, axis, np.zeros((1,) * variable.order))
+        residuals = screen._residuals(variable, window.box, window.values)[0]
         places = places_of(residuals == residuals)
         places = (
             places[np.unique(np.random.default_rng(0).integers(len(places), size=_MOST_CELLS))]
@@ -87,11 +91,10 @@ class Screen:
             np.delete(np.arange(len(cells)), self.in_list(variable, scaling, cells).places)
         )
 
-    def suspects(self, variable: Variable, scaling: Scaling, box: Box, raw: Array) -> Suspects:
-        residuals, mean, deviation = self.surface.residuals(
-            variable, box, scaling.at(box).forward(raw)
-        )
-        residuals = np.ascontiguousarray(residuals)
+    def suspects(
+        self, variable: Variable, scaling: Scaling, box: Box, raw: Array, least: float = _FAR_OUT
+    ) -> Suspects:
+        residuals, mean, deviation = self._residuals(variable, box, scaling.at(box).forward(raw))
         units = np.broadcast_to(look_up(self.units, box).astype(np.float32), raw.shape)
         places = places_of(
             residuals == residuals
@@ -99,11 +102,11 @@ class Screen:
             else np.abs(residuals) > _FAR_OUT * units
         )
         units = units.reshape(-1)[places]
-        medians, spreads = self._beside(residuals, places, _FAR_OUT / 2 * units)
+        medians, spreads = self._beside(residuals, places, least / 2 * units)
         scores = (
             np.abs(residuals.reshape(-1)[places] - medians)
             / np.maximum(units, _LOCAL * spreads)
-            / _FAR_OUT
+            / (_FAR_OUT if self.axis is None else least)
         )
         is_spike = scores > 1
         found = [places[is_spike], medians[is_spike], scores[is_spike]]
@@ -117,6 +120,19 @@ class Screen:
         index = np.unravel_index(found[0], raw.shape)
         mean, deviation = (np.broadcast_to(own, raw.shape)[index] for own in (mean, deviation))
         return Suspects(found[0], mean + deviation * found[1], *found[2:])
+
+    def _residuals(self, variable: Variable, box: Box, values: Array) -> tuple[Array, Array, Array]:
+        """Against the noise of the steps around: a bad reading makes its own step look noisy."""
+        residuals, mean, deviation = self.surface.residuals(variable, box, values)
+        if self.axis is not None:
+            from scipy.ndimage import median_filter  # slow to import
+
+            fit = self.surface.fit
+            own = posterior_of(fit).noise_factors[fit.problem.names.index(variable.name)][self.axis]
+            ratios = np.sqrt(median_filter(own, 2 * _REACH + 1) / own, dtype=np.float32)
+            ratios = look_up(along(ratios, self.axis, variable.order), box)
+            residuals, deviation = residuals * ratios, deviation / ratios
+        return np.ascontiguousarray(residuals), mean, deviation
 
     def _beside(self, residuals: Array, places: Array, least: Array) -> tuple[Array, Array]:
         if self.axis is None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,51 +57,47 @@ def search(study: Study) -> list[Findings]:
             break
         stages = np.linspace(start, end, 2 + len(wanting))
         job.driver.enter("low-rank fit", *stages[:2])
-        fitter, joint, are_done = _climb(study, branch)
+        fitter, joint, plain, are_done = _climb(study, branch)
         for findings, *stage in zip(wanting, stages[1:], stages[2:]):
             if branch == BRANCHES[0]:
                 findings.is_done = findings.subject.variable.name in are_done
-                _screen(findings, joint)
+                _screen(findings, plain if findings.subject.variable.ordered_axes else joint)
             job.driver.enter(f"candidates for {findings.subject.variable.name}", *stage)
             _try_candidates(job, findings, branch, fitter, joint)
     return found
 
 
-def _climb(study: Study, branch: str) -> tuple[Fitter, LowRank, set[str]]:
-    """The fit of all variables together, and the variables of which it leaves only noise.
+class _Climbed(NamedTuple):
+    fitter: Fitter
+    joint: LowRank  # of all variables together
+    plain: LowRank  # with only the atoms above the noise, which cannot absorb a bad reading
+    are_done: set[str]  # the variables of which `joint` leaves only noise
 
-    It stays on the lowest rung if that has shown all there is.
-    """
+
+def _climb(study: Study, branch: str) -> _Climbed:
+    """It stays on the lowest rung if that has shown all there is."""
     options, subjects, is_first = study.job.options, study.subjects, branch == BRANCHES[0]
+    names = [subject.variable.name for subject in subjects]
     if not options.runs("bayes"):
-        fitter = study.fitter(branch, 1)
-        return (
-            fitter,
-            Convex.fitted(f"{branch}/convex", fitter),
-            {s.variable.name for s in subjects},
-        )
-
-    def done(fitter: Fitter, joint: LowRank) -> set[str]:
-        return {
-            s.variable.name
-            for v, s in enumerate(subjects)
-            if _is_at_noise(s, branch, fitter, joint, v)
-        }
-
+        convex = Convex.fitted(f"{branch}/convex", fitter := study.fitter(branch, 1))
+        return _Climbed(fitter, convex, convex, set(names))
     glimpse = None
     if is_first and options.norm == "auto" and options.radius is None:
         fitter = study.fitter(branch, 0)
-        joint = LowRank.of("glimpse", glimpse := fitter.glimpse("glimpse"))
-        cells, largest = fitter.data.observed.max(), subjects[fitter.data.observed.argmax()]
+        plain = LowRank.of("glimpse", glimpse := fitter.glimpse("glimpse"))
+        cells, largest = fitter.data.observed.max(), fitter.data.observed.argmax()
         # With few cells a row, what the atoms miss cannot be told from noise.
-        is_full = cells > _CELLS_PER_NUMBER * joint.fit.atoms * max(largest.variable.shape)
-        if is_full and largest.variable.name in (names := done(fitter, joint)):
-            return fitter, joint, names
+        if cells > _CELLS_PER_NUMBER * plain.fit.atoms * max(subjects[largest].variable.shape):
+            are_done = [_is_at_noise(s, branch, fitter, plain, v) for v, s in enumerate(subjects)]
+            if are_done[largest]:
+                return _Climbed(fitter, plain, plain, set(compress(names, are_done)))
     fitter = study.fitter(branch, 1)
-    grown = fitter.explore(branch, is_shown=is_first)
-    if glimpse and glimpse.fit.atoms and fitter.is_no_worse(glimpse, grown):
-        return fitter, joint, set()  # the fewer atoms are those that users can interpret
-    return fitter, LowRank.of(branch, grown), set()
+    joint = LowRank.of(branch, grown := fitter.explore(branch, is_shown=is_first))
+    if glimpse is None:
+        return _Climbed(fitter, joint, joint, set())
+    # If they do as well, the fewer atoms are those that users can interpret.
+    is_enough = glimpse.fit.atoms and fitter.is_no_worse(glimpse, grown)
+    return _Climbed(fitter, plain if is_enough else joint, plain, set())
 
 
 def _is_at_noise(subject: Subject, branch: str, fitter: Fitter, joint: LowRank, v: int) -> bool:

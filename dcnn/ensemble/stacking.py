@@ -19,6 +19,7 @@ _TRUST = 0.5  # and as this power of the inverse of its own deviation
 # How far evidence may be expected to move a logit: of a member, by a feature, in a slice, by trust.
 _LEEWAY = (1.0, 0.4, 0.5, 0.3)
 _NEGLIGIBLE = 0.02  # a weight that does not pay for its member's work
+_FAINT = 0.15  # of the mean error. Exact fills, as of nights, would else make all slopes vast
 _STEPS = 40  # of the search for a gate; more change no fill
 _TAIL = 5  # degrees of freedom of the errors, when their scale is learnt
 
@@ -113,6 +114,7 @@ def _standardised(features: Array) -> tuple[Array, Array, Array]:
 def _widening(tests: Tests, own: Array, scores: Array) -> Array | None:
     """The slopes of the log-deviation, by Fisher scoring. None if chance would do as well."""
     design, _, scales = _standardised(own)
+    scores = np.hypot(scores, _FAINT * np.mean(np.abs(scores)))
     # The cells of a stamp count as the cube root of their number.
     counts = (np.bincount(tests.stamps)[tests.stamps] ** (-2 / 3)).astype(np.float32)
     design -= (design @ counts / counts.sum())[:, None]

@@ -89,7 +89,9 @@ def depth_tables(variable: Variable, box: Box, observed: Array) -> list[Array]:
         return [*tables, np.ones((1,) * variable.order, np.float32)]
     is_seen = observed.any(tuple(k for k in range(variable.order) if k != series), keepdims=True)
     side = box[series]
-    outage = gaps.depth(is_seen, series, (side.start > 0, side.stop < variable.shape[series]))
+    outage = gaps.depth(
+        np.asarray(is_seen), series, (side.start > 0, side.stop < variable.shape[series])
+    )
     return [*tables, np.minimum(outage + 1, gaps.FAR)]
 
 

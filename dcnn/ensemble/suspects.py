@@ -12,7 +12,7 @@ from dcnn.engine.job import Job
 from dcnn.engine.scheduler import Graph, run_each
 from dcnn.ensemble.ensemble import Ensemble
 from dcnn.ensemble.filling import tiling_for, window_tasks
-from dcnn.ensemble.screen import Suspects
+from dcnn.ensemble.screen import DOUBTFUL, Suspects
 from dcnn.kernels.blocks import listed
 
 COLUMNS = ("value", "expected", "score", "reason")  # of the cells' values
@@ -54,7 +54,7 @@ def _in_window(ensemble: Ensemble, window: Window) -> Cells:
     assert ensemble.screen is not None
     variable, box = ensemble.variable, window.box
     values = np.ascontiguousarray(within(window.values, domain_of(variable, box)))
-    found = ensemble.screen.suspects(variable, ensemble.scaling, box, values)
+    found = ensemble.screen.suspects(variable, ensemble.scaling, box, values, DOUBTFUL)
     return _described(
         ensemble, listed(values, found.places).placed(box, variable.shape), found
     ).crop(window.tile)

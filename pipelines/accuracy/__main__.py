@@ -58,7 +58,7 @@ def _promises(folder: Path) -> Iterator[list[str]]:
         yield [f"Beside 100 times as much noise: {name} over alone", "≤ 1.03", f"{ratio:.3f}"]
     ratio = np.mean([made_up.missing_slices(seed) for seed in range(3)])
     yield ["Wholly missing slices: RMSE over the mean's", "< 0.5", f"{ratio:.3f}"]
-    ratio = np.mean([made_up.log_normal_total(seed) for seed in range(3)])
+    ratio = np.mean([made_up.log_normal_total(seed) for seed in range(5)])
     yield ["Log-normal field: filled total over the true one", "0.97 to 1.03", f"{ratio:.3f}"]
     ratio = scoring.wet_hours(xr.load_dataset(folder / "beijing_air.nc"))
     yield ["Beijing's rain: wet hours filled over the true count", "0.5 to 2", f"{ratio:.2f}"]

@@ -56,12 +56,12 @@ def linear(case: Case, mask_seed: int) -> dict[str, float]:
     masks, best = case.masks(mask_seed), {}
     for name, array in case.given(masks)[list(masks)].items():
         level = array.mean([dim for dim in array.dims if dim not in (case.standardise or ())])
-        fills = (_lines(array, axis).fillna(level) for axis in range(array.ndim))
+        fills = (lines(array, axis).fillna(level) for axis in range(array.ndim))
         best[str(name)] = min(rmse(case, fill.to_dataset(), masks[[name]])["all"] for fill in fills)
     return best
 
 
-def _lines(array: xr.DataArray, axis: int) -> xr.DataArray:
+def lines(array: xr.DataArray, axis: int) -> xr.DataArray:
     def join(line: np.ndarray) -> np.ndarray:
         known = np.flatnonzero(~np.isnan(line))
         return np.interp(np.arange(len(line)), known, line[known]) if len(known) else line

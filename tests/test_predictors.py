@@ -1,0 +1,146 @@
+"""The contract that every predictor keeps, and the Gaussian process beside its dense formula."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from runs import Script, assert_same, interrupt
+
+import dcnn
+from dcnn import pipeline
+from dcnn.core.grid import whole
+from dcnn.core.moving import Move
+from dcnn.core.problem import Variable
+from dcnn.core.records import flatten, unflatten
+from dcnn.engine.driver import Driver
+from dcnn.ensemble.search import search
+from dcnn.predictors import PROPOSERS
+from dcnn.predictors.process.covariance import Covariance
+from dcnn.predictors.process.predictor import Process
+from dcnn.predictors.protocol import Scene
+from pipelines.scenarios.cases import drift, hourly, runs
+
+KINDS = ["LowRank", "Calendar", "Lines", "Folded", "Process", "Spectral", "Nearest"]
+
+
+def series():
+    random, hours = np.random.default_rng(0), np.arange(24 * 25)[:, None]
+    daily = np.sin(hours * np.pi / 12) * random.uniform(1, 2, 5)
+    truth = daily + drift(random, 20, len(hours), 1) + 0.2 * drift(random, 3, len(hours), 5)
+    return hourly(truth).rename("x").where(~runs(random, truth.shape, 0.1, 4))
+
+
+@pytest.fixture(scope="module")
+def findings():
+    found = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "search", lambda study: found.extend(search(study)) or found)
+        dcnn.complete(series())
+    return found[0]
+
+
+@pytest.fixture(params=KINDS)
+def predictor(request, findings):
+    own = findings.predictors["first"].values()
+    return next(predictor for predictor in own if type(predictor).__name__ == request.param)
+
+
+@pytest.fixture
+def test(findings):
+    """A scene of the hidden cells, and their true values."""
+    subject, (window,) = findings.subject, findings.windows
+    cells, values = subject.holdout.cells, subject.scaling.forward(window.values)
+    scene = Scene(subject.variable, window.flat(cells.index), window.box, values)
+    return scene, subject.scaling.scaled(cells).values
+
+
+def test_no_predictor_escapes_the_contract(findings):
+    assert {type(own).__name__ for own in findings.predictors["first"].values()} == set(KINDS)
+    assert len(PROPOSERS) == len(KINDS)
+
+
+def test_it_beats_the_mean_and_leaves_the_values_alone(predictor, test):
+    scene, truth = test
+    before = scene.values.copy()
+    mean, deviation = predictor.predict(scene)
+    assert mean.shape == deviation.shape == truth.shape
+    assert np.std(mean - truth) < 0.9 * np.std(truth)
+    assert np.isfinite(deviation).all() and (deviation > 0).all()
+    np.testing.assert_array_equal(scene.values, before)
+
+
+def test_a_cell_does_not_depend_on_which_others_are_asked(predictor, test):
+    scene, _ = test
+    few = Scene(scene.variable, scene.cells[::7], scene.box, scene.values)
+    expected = np.array(predictor.predict(scene))[:, ::7]
+    np.testing.assert_allclose(predictor.predict(few), expected, atol=1e-3)
+    if not predictor.is_local:
+        listed = Scene(scene.variable, few.index)
+        np.testing.assert_allclose(predictor.predict(listed), expected, atol=1e-3)
+
+
+def test_its_draws_scatter_around_its_mean(predictor, test):
+    scene, _ = test
+    random, (mean, deviation) = np.random.default_rng(0), predictor.predict(scene)
+    scores = (np.array([predictor.draw(scene, random) for _ in range(40)]) - mean) / deviation
+    assert abs(scores.mean()) < 0.15
+    assert 0.5 < np.median(scores.std(axis=0)) < 2
+
+
+def test_it_is_saved_as_plain_arrays(predictor, test):
+    loaded = unflatten(*flatten(predictor))
+    np.testing.assert_array_equal(loaded.predict(test[0]), predictor.predict(test[0]))
+
+
+def test_it_moves_onto_fewer_rows(predictor, test):
+    scene, _ = test
+    move, start = Move({"time": slice(240, None)}), 240 * 5
+    variable, is_kept = move.variable(scene.variable), scene.cells >= start
+    part = Scene(variable, scene.cells[is_kept] - start, whole(variable.shape), scene.values[240:])
+    misses = predictor.moved(move, scene.variable).predict(part).mean
+    misses = misses - predictor.predict(scene).mean[is_kept]
+    assert np.quantile(np.abs(misses), 0.9) < 0.02  # those at the cut have lost neighbours
+
+
+def test_a_run_resumes_after_any_candidate(tmp_path, monkeypatch):
+    series().to_netcdf(source := tmp_path / "in.nc")
+    names, once = [], Driver.once
+
+    def watched(driver, name, work):
+        if name in stops:
+            stops.remove(name)
+            interrupt()
+        names.append(name)
+        return once(driver, name, work)
+
+    stops = []
+    monkeypatch.setattr(Driver, "once", watched)
+    unbroken = dcnn.complete(source, watcher=Script()).filled
+    stops = [name for name in names if name.endswith(("/tried", "/final")) or "audit" in name]
+    assert len(stops) >= 3
+    while stops:
+        with pytest.raises(KeyboardInterrupt):
+            dcnn.complete(source, tmp_path / "out.nc")
+    assert dcnn.complete(source, tmp_path / "out.nc").summary["resumed"]
+    assert_same(tmp_path / "out.nc", unbroken)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_process_comes_close_to_the_gaussian_conditional(seed):
+    random, shape = np.random.default_rng(seed), (24, 20)
+    at = np.indices(shape).reshape(2, -1).T * [0.15, 0.3]
+    squares = np.sum((at[:, None] - at) ** 2, axis=2)
+    kernel = 0.5 / (1 + squares) + 0.5 * np.exp(-np.sqrt(squares)) + 0.01 * np.eye(len(at))
+    values = np.linalg.cholesky(kernel) @ random.normal(size=len(at))
+    is_gap = random.random(len(at)) < 0.3
+    weights = np.linalg.solve(kernel[~is_gap][:, ~is_gap], kernel[~is_gap][:, is_gap])
+    deviation = np.sqrt(np.diag(kernel[is_gap][:, is_gap] - kernel[is_gap][:, ~is_gap] @ weights))
+
+    forms = np.tile([0.15**2, 0.3**2, 0, 0, 0, 0], (3, 1))
+    process = Process(None, (0, 1), Covariance(np.array([[0, 0.5, 0.5, 0.01]]), forms))
+    variable = Variable.plain("v", dict(zip("yx", shape)))
+    variable = replace(variable, positions=tuple(np.arange(float(n)) for n in shape))
+    given = np.where(is_gap, np.nan, values).reshape(shape).astype("f4")
+    said = process.correct(Scene(variable, np.flatnonzero(is_gap), whole(shape), given), None)
+    assert np.std((said.mean - values[~is_gap] @ weights) / deviation) < 0.15
+    assert np.median(said.deviation / deviation) == pytest.approx(1, abs=0.1)
