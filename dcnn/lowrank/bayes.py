@@ -46,6 +46,7 @@ class Bayes:
     atom_limit: int
     is_strict: bool
     has_new_cells: bool = False  # they would pass for noise until their rows have seen them
+    haste: float = 1.0  # the factor on `_SETTLED`, where passes are dear
 
     def step(self, state: BayesState) -> BayesState:
         fit, counts, sweeps = state.fit, dict(state.counts), state.sweeps + 1
@@ -68,7 +69,7 @@ class Bayes:
                 for v in users
             )
             shifts = (*shifts, float(shift))[-2:]
-            if is_settled := sweeps > 1 and max(shifts) < _SETTLED * (fit.atoms + 1):
+            if is_settled := sweeps > 1 and max(shifts) < _SETTLED * self.haste * (fit.atoms + 1):
                 break
         is_last = sweeps >= self.sweeps
         if is_settled or is_last or sweeps % 2 == 0:  # new atoms need a sweep to grow

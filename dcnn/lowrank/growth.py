@@ -25,6 +25,7 @@ _SWEEPS = 4  # after each proposal: enough to tell whether it helps
 _ORACLE_SWEEPS, _ORACLE_TOLERANCE = 8, 0.05
 _WORTHWHILE = 0.005  # fall in the validation error that pays for another proposal
 _STILL_FALLING = 0.1  # and for one at the limit of atoms, where new ones must oust old ones
+_HASTE = 30  # in settling among so many cells that the fit's doubt is far below their noise
 _ROUNDS = 30
 
 
@@ -73,14 +74,7 @@ class Growth:
         rounds = state.rounds + 1
         sweeps = _SWEEPS if self.validation else max(self.sweeps, 2 * _SWEEPS)
         grown = self._refined(rounds, start, sweeps)
-        has_grown = grown.fit.atoms > state.fit.atoms
-        gain = 1 - grown.error / state.error if grown.error and state.error else float(has_grown)
-        # The refit seldom overfits, so new atoms get the benefit of the doubt.
-        gain += (
-            has_grown * self.validation.slack(grown.fit)
-            if self.validation and not self.is_strict
-            else 0
-        )
+        has_grown, gain = grown.fit.atoms > state.fit.atoms, self._gain(state, grown)
         best = grown if gain >= 0 else state
         is_full = best.fit.atoms >= self.atom_limit
         stop = None
@@ -89,6 +83,18 @@ class Growth:
         elif rounds >= _ROUNDS:
             stop = Stop.STEP_LIMIT
         return replace(best, rounds=rounds, stop=stop)
+
+    def _gain(self, before: Grown, after: Grown) -> float:
+        has_grown = after.fit.atoms > before.fit.atoms
+        if not (self.validation and before.error and after.error):
+            return float(has_grown)
+        gain = 1 - after.error / before.error
+        if not self.is_strict:  # the refit seldom overfits, so atoms get the benefit of the doubt
+            return gain + has_grown * self.validation.slack(after.fit)
+        if gain < _WORTHWHILE:  # a small variable may be the worse for some of a large one's atoms
+            errors = (self.validation.errors(own.fit) for own in (after, before))
+            gain = max(gain, 1 - np.sqrt(np.divide(*errors))[self.data.observed.argmax()])
+        return gain
 
     def _refined(
         self, label: object, start: Fit, sweeps: int, has_new_cells: bool = False
@@ -100,6 +106,7 @@ class Growth:
             self.atom_limit,
             self.is_strict and self.validation is not None,
             has_new_cells,
+            _HASTE if self.validation is None and self.sweeps < _SWEEPS else 1,
         )
         driver = self.data.driver
         end = driver.loop(f"{self.name}/{label}", lambda: BayesState(start), bayes.step)

@@ -17,7 +17,7 @@ _WEAKEST, _STRONG = 0.05, 10.0  # an atom that its prior has switched off; one b
 _TWIN = 3 * _NOISE  # two copies of an atom fit noise between them, along each of its vectors
 _BELOW_FLOOR, _ABOVE_FLOOR = 0.6, 1.05  # slopes that admit an atom, in noise floors
 _SWEEPS, _PROGRESS = 4, 0.95  # the share of the distance that so many sweeps may leave
-_HOPELESS = 60  # what only one atom holds is an upper bound, but not looser than this
+_HOPELESS = 60  # what only one atom holds is an upper bound. Beside far stronger ones, it is looser
 
 
 def strengths(fit: Fit, evidence: Array) -> Array:
@@ -61,7 +61,8 @@ def pruned(fit: Fit, cells: Array, limit: int, is_strict: bool = False) -> Fit:
     while has_gap and fit.atoms > 1:
         own = (strengths(fit, evidence) * _own_shares(fit)).max(axis=0)
         kept = np.delete(np.arange(fit.atoms), own.argmin())
-        if own.min() > _HOPELESS or (fewer := _standing_in(fit, fit.keep(kept), cells)) is None:
+        is_hopeless = own.min() > max(_HOPELESS, np.median(own) / 4)
+        if is_hopeless or (fewer := _standing_in(fit, fit.keep(kept), cells)) is None:
             break
         fit = inherited(fewer, fit, kept)
     return _only(fit, np.argsort(np.argsort(-evidence @ fit.energies(), kind="stable")) < limit)
