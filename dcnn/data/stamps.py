@@ -133,7 +133,8 @@ class Stamper:
             picks = self.random.integers(corners.shape[1], size=count)
             origins, push = corners[:, picks], pushes[:, picks]
             spots = compiled.unravel(self.random.choice(self._anchors, count), self._shape[:, 0])
-            spots = spots % (self._shape - sides[:, None] + 1)
+            spots = spots - self.random.integers(sides[:, None], size=spots.shape)
+            spots %= self._shape - sides[:, None] + 1
             if self.variable.has_quantities:  # a column's gaps are tested in that column
                 spots[-1] = np.where(self._has_values[origins[-1]], origins[-1], spots[-1])
             spots = np.where(push.any(axis=0), origins + push, spots)
@@ -142,7 +143,7 @@ class Stamper:
             )
             is_hit = self.is_gap.reshape(-1)[sources] & self._free[targets]
             sizes = is_hit.sum(axis=1)
-            is_hit &= (np.cumsum(sizes) - sizes < credit - spent)[:, None]
+            is_hit &= (np.cumsum(sizes) - sizes / 2 < credit - spent)[:, None]
             spent += self._take(Copies(sources[is_hit], targets[is_hit], np.nonzero(is_hit)[0]))
         return spent
 
