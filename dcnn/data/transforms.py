@@ -89,4 +89,6 @@ def _straightening(
         ]
     )
     is_worth = (gains > 0) & (gain > _STRAIGHTER)
-    return np.where(is_worth, np.where(by_log < by_root / 2, Warp.LOG, Warp.SQRT), Warp.NONE)
+    best = np.where(is_worth, np.where(by_log < by_root / 2, Warp.LOG, Warp.SQRT), Warp.NONE)
+    is_seen = quantities.counts > 0  # another must borrow its units, so it does as most do
+    return np.where(is_seen, best, np.bincount(best[is_seen]).argmax())

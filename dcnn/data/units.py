@@ -78,12 +78,15 @@ def standardising(
     slices = unit_slices(problem, variable, sample)
     centre, scale, _ = slices.standardise(values := tamed(slices, sample.values))
     is_seen, varies = slices.counts > 0, (scale > 0) & (slices.counts > 2)
-    # A slice that shows too little borrows from the others.
-    usual = np.exp(_additive(np.log(np.where(varies, scale, 1)), varies))
-    centre = np.where(is_seen, centre, usual * _additive(centre / usual, varies))
-    ceiling = np.where(is_seen, slices.most(values) + 1, np.inf)
     kind, knob = (np.broadcast_to(own, slices.shape).copy() for own in (kind, knob))
-    return Scaling(kind.astype(np.int8), knob, centre, np.where(varies, scale, usual), ceiling)
+    # A slice that shows too little borrows from those that are warped like it.
+    for is_alike in (kind == own for own in np.unique(kind)):
+        usual = np.exp(_additive(np.log(np.where(varies, scale, 1)), varies & is_alike))
+        level = usual * _additive(centre / usual, varies & is_alike)
+        centre = np.where(is_alike & ~is_seen, level, centre)
+        scale = np.where(is_alike & ~varies, usual, scale)
+    ceiling = np.where(is_seen, slices.most(values), centre + _REACH * scale) + 1
+    return Scaling(kind.astype(np.int8), knob, centre, scale, ceiling)
 
 
 def _additive(table: Array, known: Array) -> Array:

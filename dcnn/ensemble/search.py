@@ -1,6 +1,5 @@
 """Fit the candidates for each variable, and hear what they say of its hidden cells."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
@@ -13,22 +12,21 @@ from dcnn.core.stop import Stop
 from dcnn.data.windows import Window
 from dcnn.engine.job import Job
 from dcnn.engine.scheduler import Graph, literal, run_each, shared
+from dcnn.ensemble.agenda import Agenda
 from dcnn.ensemble.screen import Screen
 from dcnn.ensemble.study import BRANCHES, Study, Subject
 from dcnn.lowrank.fitting import Fitter
 from dcnn.lowrank.likelihoods import TAIL
 from dcnn.lowrank.posterior import posterior_of
 from dcnn.lowrank.pruning import ends_above_noise
-from dcnn.predictors import PROPOSERS
 from dcnn.predictors.low_rank import JOINT, Convex, LowRank
-from dcnn.predictors.protocol import Belief, Candidate, Lesson, Predictor, Scene, Trial, scenes
+from dcnn.predictors.protocol import Belief, Lesson, Predictor, Scene, Trial, scenes
 
 _CELLS_PER_NUMBER = 8  # of the longest dimension's factor
 _FEWEST_TESTS = 10  # hidden cells that can tell candidates apart
 _WHITE = 0.05  # correlation between neighbouring residuals, beyond its standard errors
 _SMOOTH = 0.5  # correlation between an atom's neighbouring rows
 _EXPECTED = 1.5  # the most that hidden cells may err, squared and over the noise
-_BUDGET = 1e8  # nanoseconds for the candidates of a variable, per root of its cells
 
 
 @dataclass
@@ -158,9 +156,8 @@ def _try_candidates(
     index, scaling = subject.holdout.cells.index, subject.scalings[branch]
     predictors = findings.predictors[branch] = {JOINT: joint}
     said = findings.said[branch] = {JOINT: joint.predict(Scene(variable, index))}
-    is_needed = (
-        subject.part.has_gaps or subject.part.cells.source.is_listed
-    )  # a list is asked later
+    # A list of cells has no gaps, but its model is asked about others later.
+    is_needed = subject.part.has_gaps or subject.part.cells.source.is_listed
     if findings.is_done or not is_needed or index.shape[1] < _FEWEST_TESTS:
         return
     windows = [replace(w, values=scaling.at(w.box).forward(w.values)) for w in findings.windows]
@@ -176,47 +173,24 @@ def _try_candidates(
     trial = Trial(
         f"{branch}/{job.number(variable)}", variable, fitter, lambda: lesson, volume, is_whole
     )
-    pending = list(_affordable(job, trial, joint))
+    agenda = Agenda.of(job, trial, joint, len(subject.scalings))
     graph: Graph = {}
     (kept,) = job.engine.keep(graph, [shared(graph, "lesson", lesson).key])
-    while ready := [own for own in pending if own.needs is None or own.needs in predictors]:
-        ready = [own for own in ready if not own.is_task][:1] or ready
-        calls = [
-            (
-                _attempt,
-                literal(own.learn),
-                kept,
-                literal(predictors.get(own.needs or "")),
-                literal(index),
-            )
-            for own in ready
-        ]
-        if ready[0].is_task:
-            results = job.driver.once(
-                f"{trial.key}/{ready[0].name}/tried",
-                partial(run_each, job.engine, "candidate", calls),
-            )
-        else:
-            results = [
-                _attempt(ready[0].learn, lesson, predictors.get(ready[0].needs or ""), index)
+    while ready := agenda.ready():
+        first, bases = ready[0], [predictors.get(own.needs or "") for own in ready]
+        if first.is_task:
+            calls = [
+                (_attempt, literal(own.learn), kept, literal(base), literal(index))
+                for own, base in zip(ready, bases)
             ]
+            attempt = partial(run_each, job.engine, "candidate", calls)
+            results = job.driver.once(f"{trial.key}/{first.name}/tried", attempt)
+        else:
+            results = [_attempt(first.learn, lesson, bases[0], index)]
         for candidate, result in zip(ready, results):
-            pending.remove(candidate)
+            agenda.has_learnt[candidate.name] = result is not None
             if result is not None:
                 predictors[candidate.name], said[candidate.name] = result[0], Belief(*result[1])
-
-
-def _affordable(job: Job, trial: Trial, joint: LowRank) -> Iterator[Candidate]:
-    """One budget ends the list. It grows more slowly than the data, as a mixture gains less."""
-    left, names = _BUDGET * np.sqrt(trial.volume), {None, JOINT}
-    for candidate in (own for propose in PROPOSERS for own in propose(trial, joint)):
-        is_possible = candidate.needs in names and (
-            trial.lesson.windows or candidate.stage != "local"
-        )
-        if is_possible and job.options.runs(candidate.stage) and candidate.cost <= left:
-            left -= candidate.cost
-            names.add(candidate.name)
-            yield candidate
 
 
 def _attempt(

@@ -3,7 +3,7 @@
 from dcnn.predictors import calendar, folded, lines, low_rank, nearest, spectral
 from dcnn.predictors.process import predictor as process
 
-# The budget is spent in this order.
+# Each yields its most promising candidate first. The budget goes round them in this order.
 PROPOSERS = (
     calendar.candidates,
     lines.candidates,

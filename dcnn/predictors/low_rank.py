@@ -105,7 +105,7 @@ def candidates(trial: Trial, joint: LowRank) -> Iterator[Candidate]:
         if atoms := alone.atoms // divisor:
             start = posterior.with_only(alone, strongest[:atoms])
             yield candidate(title, atoms, 20, partial(fitter.settle, start=start))
-    if len(joint.fit.weights) > 1:  # coupling can hurt, most of all a small variable
-        yield candidate("low rank, alone", alone.atoms, 30, fitter.explore)
     # Another start ends in another local optimum, whose errors differ.
     yield candidate("low rank, again", alone.atoms, 40, partial(fitter.explore, attempt=1))
+    if len(joint.fit.weights) > 1:  # coupling can hurt, most of all a small variable
+        yield candidate("low rank, alone", alone.atoms, 30, fitter.explore)

@@ -57,7 +57,7 @@ class Spectral(Correction):
 def candidates(trial: Trial, joint: Predictor) -> Iterator[Candidate]:
     cost = _NS_TO_LEARN * min(trial.volume, _LEARNING_CELLS) + _NS_PER_CELL * trial.volume
     if trial.variable.ordered_axes and _whole_axes(trial.variable):
-        for base in (calendar.NAME, low_rank.FEWER, low_rank.FEW, low_rank.JOINT, folded.NAME):
+        for base in (low_rank.FEW, calendar.NAME, low_rank.JOINT, low_rank.FEWER, folded.NAME):
             yield Candidate(f"spectral kriging on {base}", "local", cost, _learn, base)
 
 

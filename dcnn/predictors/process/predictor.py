@@ -123,11 +123,8 @@ class Process(Correction):
 
 def candidates(trial: Trial, joint: Predictor) -> Iterator[Candidate]:
     cost = _NS_TO_LEARN + _NS_PER_CELL * trial.volume
-    for base in (
-        (calendar.NAME, low_rank.JOINT, low_rank.FEW, folded.NAME)
-        if trial.variable.ordered_axes
-        else ()
-    ):
+    bases = (calendar.NAME, low_rank.JOINT, folded.NAME, low_rank.FEW)
+    for base in bases if trial.variable.ordered_axes else ():
         yield Candidate(f"Gaussian process on {base}", "local", cost, _learn, base)
 
 
