@@ -156,3 +156,15 @@ def test_models_of_every_released_format_still_work(path):
     assert 0.005 < predicted.sd < 0.2
     folded = model.complete(truth[["daily"]].isel(subject=[10, 11])).filled
     np.testing.assert_allclose(folded.labs, truth.labs[10:], atol=0.2)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("mixed-?.nc")), ids=lambda path: path.name)
+def test_a_released_model_predicts_what_it_did_also_once_saved_again(path, tmp_path):
+    predictions = runpy.run_path(FIXTURES / "make_mixed_model.py")["predictions"]
+    said = xr.load_dataset(path.with_stem(f"{path.stem}-said"))
+    dcnn.load_model(path).save(tmp_path / "again.nc")
+    for own in (path, tmp_path / "again.nc"):
+        now = predictions(dcnn.load_model(own), said.isel(moment=0))
+        for name in said:
+            unit = said[name].std("site")
+            xr.testing.assert_allclose(now[name] / unit, said[name] / unit, atol=1e-4)

@@ -26,18 +26,7 @@ def from_format_1(tree: Any, arrays: Mapping[str, Array]) -> tuple[Any, ...]:
     kinds: dict[str, Any] = {own.__name__: own for own in (Fit, Posterior, Prior, Problem, Scaling)}
     kinds |= {"Variable": _variable} | dict.fromkeys(("Filler", "Expert"), SimpleNamespace)
     fillers, main, scalings, groups, index = unflatten(tree, arrays, kinds)
-    # A fit's key began with the name of the scaling that it was made under.
-    first = next(
-        (
-            view
-            for f in fillers.values()
-            for e in f.experts
-            if _same(e.scaling, scalings[f.variable.name])
-            and any(own.weights is main.weights for own in e.fits.values())
-            for view in [_view(e)]
-        ),
-        None,
-    ) or min(_view(e) for f in fillers.values() for e in f.experts)
+    first = _view_of(main, fillers, scalings)
     ensembles = {n: _ensemble(filler, main, scalings[n], first) for n, filler in fillers.items()}
     members = {
         v.name: Member(v.dims, v.name, tuple(range(v.order)), None) for v in main.problem.variables
@@ -65,7 +54,17 @@ def _variable(
 
 
 def _view(expert: Any) -> str:
+    """A fit's key began with the name of the scaling that it was made under."""
     return next(iter(expert.fits)).partition("/")[0]
+
+
+def _view_of(main: Fit, fillers: dict[str, Any], scalings: dict[str, Scaling]) -> str:
+    experts = [(name, own) for name, filler in fillers.items() for own in filler.experts]
+    for name, expert in experts:
+        has_main = any(fit.weights is main.weights for fit in expert.fits.values())
+        if has_main and _same(expert.scaling, scalings[name]):
+            return _view(expert)
+    return min(_view(expert) for _, expert in experts)
 
 
 def _same(first: Scaling, second: Scaling) -> bool:

@@ -72,8 +72,7 @@ class Calendar(Surface):
         return replace(self, effects=effects, variances=move.table(self.variances, variable.dims))
 
     def refitted(self, trial: Trial) -> "Calendar":
-        terms = list({id(e.term): e.term for e in self.effects}.values())
-        fit = partial(_Backfit(trial.lesson).run, _distinct(terms))
+        fit = partial(_Backfit(trial.lesson).run, _distinct([own.term for own in self.effects]))
         own = trial.fitter.job.driver.once(f"{trial.key}/{NAME}/final", fit)
         return replace(own, variances=own.variances * self.variances.mean() / own.variances.mean())
 
