@@ -67,7 +67,7 @@ def _unscaled(variable: Variable, survey: Survey) -> Scaling:
 def _straightening(
     problem: Problem, variable: Variable, quantities: Slices, values: Array, root: Array, log: Array
 ) -> Array:
-    """Per quantity, the transform that leaves it most symmetric. The milder wins a close call."""
+    """Per quantity, the transform that leaves it most symmetric."""
     units = unit_slices(problem, variable, replace(quantities.cells, values=values))
 
     def skewness(warped: Array) -> Array:
@@ -78,17 +78,21 @@ def _straightening(
 
     if not ((plain := skewness(values)) > _STRAIGHTER).any():
         return np.full(quantities.shape, Warp.NONE)
-    by_root, by_log = np.abs([skewness(np.sqrt(root)), skewness(np.log(log))])
+    skews = np.array([plain, skewness(np.sqrt(root)), skewness(np.log(log))])  # by `Warp`
+    own, gains = _straightest(skews)
+    usual, gain = _straightest(np.average(skews.reshape(3, -1), 1, quantities.counts.ravel()))
+    chance = 2 * np.sqrt(6 / (quantities.counts + 1))  # two standard errors of a skewness
+    gain = max(gain, gains.mean()) - 2 * np.sqrt(6 / len(values))
+    if max(gain, np.max(gains - chance)) <= _STRAIGHTER:
+        return np.full(quantities.shape, Warp.NONE)
+    # Atoms are shared best under one transform, so a quantity needs evidence to have its own.
+    is_usual = np.abs(skews[usual]) - np.abs(np.choose(own, skews)) < chance
+    return np.where(is_usual & (usual > Warp.NONE) | (quantities.counts == 0), usual, own)
+
+
+def _straightest(skews: Array) -> tuple[Array, Array]:
+    """The best transform, and how much skewness it takes off. The milder wins a close call."""
+    plain, by_root, by_log = skews[0], *np.abs(skews[1:])
     best = np.minimum(by_root, by_log)
     gains = np.where(best < _STILL_SKEWED, plain - best, 0)
-    # Skewness has a standard error of √(6/n).
-    gain = np.max(
-        [
-            *(gains - 2 * np.sqrt(6 / (quantities.counts + 1))).flat,
-            gains.mean() - 2 * np.sqrt(6 / len(values)),
-        ]
-    )
-    is_worth = (gains > 0) & (gain > _STRAIGHTER)
-    best = np.where(is_worth, np.where(by_log < by_root / 2, Warp.LOG, Warp.SQRT), Warp.NONE)
-    is_seen = quantities.counts > 0  # another must borrow its units, so it does as most do
-    return np.where(is_seen, best, np.bincount(best[is_seen]).argmax())
+    return np.where(by_log < by_root / 2, Warp.LOG, Warp.SQRT) * (gains > 0), gains

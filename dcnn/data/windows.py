@@ -14,9 +14,10 @@ from dcnn.data.subsets import Subset
 from dcnn.data.survey import domain_of, within
 from dcnn.data.tiling import Tiling
 from dcnn.engine.scheduler import Engine, Graph, literal, run_each
+from dcnn.kernels.blocks import listed, places_of
 
 _TILES = (8, 48)  # at least and at most
-_ENOUGH_CELLS = 20_000
+_ENOUGH_CELLS, _ENOUGH_GAPS = 20_000, 10_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,15 @@ class Window:
         values = self.values.copy()
         values[*cells.crop(self.box).index] = np.nan
         return Window(self.tile, self.box, values)
+
+
+def some_gaps(variable: Variable, windows: list[Window], random: np.random.Generator) -> Cells:
+    parts = [Cells(np.zeros((variable.order, 0), np.int32), np.zeros(0, bool), variable.shape)]
+    for window in windows:
+        places = places_of(is_gap := np.ascontiguousarray(window.gaps(variable)[window.core]))
+        places = random.choice(places, min(len(places), _ENOUGH_GAPS // len(windows)))
+        parts.append(listed(is_gap, places).placed(window.tile, variable.shape))
+    return Cells.joined(parts)
 
 
 def choose_tiles(cells: Subset, sample: Cells, random: np.random.Generator) -> Iterator[Box]:

@@ -48,9 +48,9 @@ def audit(
     errors = errors_of(variable, mean, cells.values, cells.index)
     shares = {name: own[which] for name, own in shares.items()}
     found = Audit(cells, errors, said.deviation[which], weights, np.ones(len(cells)), shares)
-    if not (len(cells) and exam.gaps.size and exam.support and exam.support.has_roughness):
+    if not (len(cells) and len(exam.subject.gaps) and exam.support and exam.support.has_roughness):
         return found
-    gaps = scenes(variable, exam.subject.seen, exam.gaps)
+    gaps = scenes(variable, exam.subject.seen, exam.subject.gaps.index)
     calls = [(_deviations, literal(ensemble), literal(scene)) for _, scene in gaps]
     fill = partial(run_each, job.engine, "audit", calls)
     bars = Cells.joined(job.driver.once(f"audit/{job.number(variable)}", fill))

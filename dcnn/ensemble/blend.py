@@ -37,6 +37,7 @@ class Bars:
     widths: Array  # table
     slopes: Array  # per sign; none if they told nothing
     ends: Array  # (2, signs): their range on the hidden cells
+    ceiling: float = 0.0  # an error that hidden cells hardly reached; the signs widen no bar beyond
 
 
 @record
@@ -48,10 +49,11 @@ class Blend:
     def mix(self, scene: Scene, beliefs: Mapping[str, Belief], features: Features) -> Belief:
         mean, deviation, spread = self.mixed(scene, beliefs, features)
         bars, widths = self.bars, scene.look_up(self.bars.widths).astype(deviation.dtype)
-        if bars.slopes.size:
-            own = np.clip(signs(mean, deviation, spread, features()), *bars.ends[:, :, None])
-            widths = widths * np.exp(bars.slopes.astype(np.float32) @ own)
-        return Belief(mean, deviation * widths)
+        if not bars.slopes.size:
+            return Belief(mean, deviation * widths)
+        own = np.clip(signs(mean, deviation, spread, features()), *bars.ends[:, :, None])
+        widths = widths * np.exp(bars.slopes.astype(np.float32) @ own)
+        return Belief(mean, np.minimum(deviation * widths, np.maximum(deviation, bars.ceiling)))
 
     def mixed(
         self, scene: Scene, beliefs: Mapping[str, Belief], features: Features

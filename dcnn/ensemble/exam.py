@@ -18,7 +18,7 @@ from dcnn.ensemble.support import Support, depth_tables, roughness
 from dcnn.kernels.blocks import places_of
 from dcnn.predictors.protocol import Scene, scenes
 
-_MOST_TESTS = 20_000  # cells that choose, and twice the real gaps that are sampled
+_MOST_TESTS = 20_000  # cells that choose
 # How many kinds apart a unit of each feature puts two cells: a log-depth or the roughness; an
 # empty fibre or another quantity.
 _NEAR, _FAR = 1.5, 8
@@ -30,7 +30,6 @@ class Exam:
     subject: Subject
     support: Support | None
     features: Array  # (features, scored cells)
-    gaps: Array  # the index of some real gaps
     gap_features: Array
     tuning: Array  # the places of the scored cells that choose
 
@@ -40,15 +39,12 @@ class Exam:
         tuning = np.sort(random.permutation(places_of(~subject.holdout.is_audit))[:_MOST_TESTS])
         if not subject.seen:
             nothing = np.zeros((0, index.shape[1]), np.float32)
-            return cls(subject, None, nothing, index[:, :0], nothing[:, :0], tuning)
-        gaps = np.hstack(
-            [_some_gaps(variable, own, len(subject.seen), random) for own in subject.seen]
-        )
+            return cls(subject, None, nothing, nothing[:, :0], tuning)
         scaling = subject.scaling if has_roughness else None
         hidden = _measured(variable, subject.windows, index, scaling)
         support = Support.of(variable, subject.seen, hidden[0], has_roughness)
-        real = support.features(*_measured(variable, subject.seen, gaps, scaling))
-        return cls(subject, support, support.features(*hidden), gaps, real, tuning)
+        real = support.features(*_measured(variable, subject.seen, subject.gaps.index, scaling))
+        return cls(subject, support, support.features(*hidden), real, tuning)
 
     def slices(self, which: Array, truth: Array) -> Slices:
         """Of some scored cells: by their units, unless those are too many to learn about each."""
@@ -71,17 +67,15 @@ class Exam:
 
     def weights(self, which: Array) -> Array:
         """With which some scored cells stand for the real gaps."""
-        if not (len(which) and self.gaps.size):
+        if not (len(which) and len(self.subject.gaps)):
             return np.ones(len(which))
         variable, index = self.subject.variable, self.subject.holdout.cells.index
-        scales = np.repeat([_NEAR, _FAR, _NEAR], [variable.order + 1, variable.order + 1, 1])[
-            :, None
-        ]
+        scales = np.repeat([[_NEAR], [_FAR], [_NEAR]], [variable.order + 1] * 2 + [1], axis=0)
         kinds = [
             np.vstack([scales * features, _FAR * cells[-1] * variable.has_quantities])
             for features, cells in [
                 (self.features[:, which], index[:, which]),
-                (self.gap_features, self.gaps),
+                (self.gap_features, self.subject.gaps.index),
             ]
         ]
         weights = np.minimum(_matching(*kinds), _HEAVIEST) + _LIGHTEST
@@ -90,15 +84,6 @@ class Exam:
     @cached_property
     def _tuning_weights(self) -> Array:
         return self.weights(self.tuning)
-
-
-def _some_gaps(
-    variable: Variable, window: Window, windows: int, random: np.random.Generator
-) -> Array:
-    places = places_of(window.gaps(variable)[window.core])
-    return Scene(
-        variable, random.choice(places, min(len(places), _MOST_TESTS // 2 // windows)), window.tile
-    ).index
 
 
 def _measured(

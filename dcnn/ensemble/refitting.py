@@ -27,7 +27,9 @@ def _refit_branch(study: Study, branch: str, ensembles: list[Ensemble]) -> list[
     for subject, ensemble in zip(study.subjects, ensembles):
         variable = subject.whole.variable
         lesson = partial(_lesson, study, subject, branch, ensemble)
-        trial = Trial(f"{branch}/{study.job.number(variable)}", variable, fitter, lesson)
+        key, gaps = f"{branch}/{study.job.number(variable)}", subject.gaps
+        gaps = study.placed(subject.whole, gaps).index
+        trial = Trial(key, variable, fitter, lesson, gaps=gaps, tested=subject.tested_share)
         refitted.append(ensemble.with_predictors(partial(_refitted, trial, branch)))
     return refitted
 

@@ -19,7 +19,8 @@ _TRUST = 0.5  # and as this power of the inverse of its own deviation
 # How far evidence may be expected to move a logit: of a member, by a feature, in a slice, by trust.
 _LEEWAY = (1.0, 0.4, 0.5, 0.3)
 _NEGLIGIBLE = 0.02  # a weight that does not pay for its member's work
-_FAINT = 0.15  # of the mean error. Exact fills, as of nights, would else make all slopes vast
+_FAINT = 0.05  # of the mean error. Exact fills, as of nights, would else make all slopes vast
+_RARE = 0.002  # the share of the errors, at either end, that set no limit and no scale
 _STEPS = 40  # of the search for a gate; more change no fill
 _TAIL = 5  # degrees of freedom of the errors, when their scale is learnt
 
@@ -59,9 +60,10 @@ def by_coverage(tests: Tests, scores: Array) -> Array:
     """So that 90% of the errors lie within 1.645 deviations."""
 
     def needed(cells: Array | slice) -> float:
-        # As in conformal prediction, few tests need a higher quantile. A stamp is one test.
+        # As in conformal prediction, few tests need a higher quantile. A stamp is one test, and
+        # learning the weights and the widths has used up a few.
         own = np.abs(scores[cells])
-        level = min(0.9 * (1 + max(1 / len(own), min(1 / tests.evidence, 0.05))), 1)
+        level = min(0.9 * (1 + max(1 / len(own), min(3 / tests.evidence, 0.05))), 1)
         found = np.quantile(own, level, method="inverted_cdf", weights=tests.weights[cells])
         return float(np.log(np.clip(found / Z90, 0.05, 20)))
 
@@ -86,9 +88,9 @@ def learn_blend(
     errors, deviations = means - truth, deviations + np.finfo(deviations.dtype).tiny
     if has_signs:
         scores = np.abs(errors) / deviations
-        blend = replace(
-            blend, bars=replace(blend.bars, gains=np.quantile(scores, 0.8, axis=1) + 1e-9)
-        )
+        # Not a quantile: most fills of dry hours may be exact.
+        gains = np.minimum(scores, np.quantile(scores, 1 - 5 * _RARE, 1, keepdims=True)).mean(1)
+        blend = replace(blend, bars=replace(blend.bars, gains=np.sqrt(np.pi / 2) * gains + 1e-9))
     if len(said) > 1:
         kept, gate = _Stack(tests, errors, deviations * blend.bars.gains[:, None]).learn(least_gain)
         blend = blend.only(kept)
@@ -100,8 +102,9 @@ def learn_blend(
     if has_signs:
         own = signs(mean, deviation, spread, tests.features)
         if (slopes := _widening(tests, own, scores)) is not None:
-            ends = np.quantile(own, [0.001, 0.999], axis=1).astype(np.float32)
-            bars = replace(bars, slopes=slopes, ends=ends)
+            ends = np.quantile(own, [_RARE, 1 - _RARE], axis=1).astype(np.float32)
+            ceiling = float(np.quantile(np.abs(mean - truth), 1 - _RARE))
+            bars = replace(bars, slopes=slopes, ends=ends, ceiling=ceiling)
             scores = scores * np.exp(-slopes @ np.clip(own, *ends[:, :, None]))
     return replace(blend, bars=replace(bars, widths=width(tests, scores)))
 

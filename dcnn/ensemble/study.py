@@ -12,8 +12,9 @@ from dcnn.data.bundles import among
 from dcnn.data.excerpts import Excerpt
 from dcnn.data.holdout import Holdout, hold_out
 from dcnn.data.preparing import Prepared
+from dcnn.data.subsets import rung_sizes
 from dcnn.data.training import TrainingSet
-from dcnn.data.windows import Window
+from dcnn.data.windows import Window, some_gaps
 from dcnn.engine.job import Job
 from dcnn.lowrank.fitting import Fitter
 from dcnn.lowrank.validation import Validation
@@ -31,6 +32,7 @@ class Subject:
     scalings: dict[str, Scaling]  # on the rows of the part
     holdout: Holdout
     seen: list[Window]  # with the hidden cells
+    gaps: Cells  # some real ones
 
     @property
     def variable(self) -> Variable:
@@ -43,6 +45,12 @@ class Subject:
     @cached_property
     def windows(self) -> list[Window]:
         return [window.without(self.holdout.hidden) for window in self.seen]
+
+    @property
+    def tested_share(self) -> float:
+        """Of all cells, about how many the candidates were fitted to."""
+        cells = self.part.cells.observed - len(self.holdout.hidden)
+        return min(cells, rung_sizes(self.variable)[1]) / self.whole.cells.observed
 
     def scaled(self, branch: str, cells: Cells) -> Cells:
         return of_branch(self.scalings, branch).scaled(cells)
@@ -75,7 +83,8 @@ class Study:
             narrow = {
                 branch: narrowing.tables(scaling, item.variable) for branch, scaling in own.items()
             }
-            subjects.append(Subject(item, part, own, narrow, holdout, seen))
+            gaps = some_gaps(part.variable, seen, job.random("gaps", job.number(item.variable)))
+            subjects.append(Subject(item, part, own, narrow, holdout, seen, gaps))
         return cls(job, subjects, excerpt)
 
     @property

@@ -375,7 +375,7 @@ def join_dots(lines: Array, positions: Array) -> None:
 def beside(lines: Array, cells: Array, least: Array, reach: int) -> tuple[Array, Array]:
     """For some flat cells of three axes, the median of up to three observed neighbours on each side
     along the middle one, and their second widest spread around it. Absent neighbours count as
-    0 ± 1. A cell within its `least` of the next on both sides is spared the work."""
+    0 ± 2. A cell within its `least` of the next on both sides is spared the work."""
     values, (_, length, stride) = lines.reshape(-1), lines.shape
     medians, spreads, found = (
         values[cells],
@@ -395,7 +395,7 @@ def beside(lines: Array, cells: Array, least: Array, reach: int) -> tuple[Array,
             sides += count > first and abs(found[first] - medians[n]) <= least[n]
         if sides < 2:
             for pad in range(3 if count < 3 else 0):
-                found[count], count = pad - 1, count + 1
+                found[count], count = 2 * pad - 2, count + 1
             medians[n] = np.median(found[:count])
             spreads[n] = np.sort(np.abs(found[:count] - medians[n]))[-2]
     return medians, spreads

@@ -17,7 +17,7 @@ from dcnn.data.units import FEWEST_CELLS
 from dcnn.predictors.cycles import Shape, Term, calendar_terms, find_bend, find_period, ticks_of
 from dcnn.predictors.protocol import Candidate, Lesson, Predictor, Surface, Trial
 
-NAME = "usual values"
+NAME, ACYCLIC = "usual values", "levels and trends"
 _MOST_PERIODS = 8
 _SWEEPS = 2
 _NS_PER_CELL = 1000
@@ -58,7 +58,7 @@ class Calendar(Surface):
     @property
     def period(self) -> float | None:
         """Of the cycle that explains most."""
-        cycles = [e for e in self.effects if e.term.period and not e.term.is_trend]
+        cycles = [e for e in self.effects if e.term.is_cycle]
         return max(cycles, key=lambda e: np.mean(e.table**2)).term.period if cycles else None
 
     def moved(self, move: Move, variable: Variable) -> Self:
@@ -73,12 +73,21 @@ class Calendar(Surface):
 
     def refitted(self, trial: Trial) -> "Calendar":
         fit = partial(_Backfit(trial.lesson).run, _distinct([own.term for own in self.effects]))
-        own = trial.fitter.job.driver.once(f"{trial.key}/{NAME}/final", fit)
+        own = trial.fitter.job.driver.once(
+            f"{trial.key}/{NAME if self.period else ACYCLIC}/final", fit
+        )
         return replace(own, variances=own.variances * self.variances.mean() / own.variances.mean())
 
 
 def candidates(trial: Trial, joint: Predictor) -> Iterator[Candidate]:
     yield Candidate(NAME, "bayes", _NS_PER_CELL * trial.volume, _learn)
+    # Chance can pass for a cycle, which would leave a smooth series rough for its kriging.
+    yield Candidate(ACYCLIC, "local", 0, _without_cycles, NAME)
+
+
+def _without_cycles(lesson: Lesson, usual: Calendar) -> Calendar | None:
+    effects = tuple(own for own in usual.effects if not own.term.is_cycle)
+    return replace(usual, effects=effects) if len(effects) < len(usual.effects) else None
 
 
 def _distinct(terms: list[Term]) -> list[Term]:
@@ -162,7 +171,7 @@ class _Backfit:
             )
             if (found := _shrunk(sums, sizes)) is not None:
                 self.left -= found[places] * heights
-                table = found.reshape(*series.shape, -1)
+                table = term.bridged(found, sizes.any(axis=0)).reshape(*series.shape, -1)
                 table = table[..., 0] if self.axis is None else table.swapaxes(axis, -1)[..., 0]
                 self.effects[key], has_effect = Effect(term, table.astype(np.float32)), True
         return has_effect

@@ -7,6 +7,7 @@ import numpy as np
 from dcnn.core.cells import Cells
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
+from dcnn.kernels import gaps
 
 _MOST_SLOTS = 288  # of a day
 _YEARLY_HARMONICS = 4
@@ -38,6 +39,10 @@ class Term:
     def is_trend(self) -> bool:
         return self.shape in (Shape.TREND, Shape.BEND)
 
+    @property
+    def is_cycle(self) -> bool:
+        return self.shape != Shape.LEVEL and not self.is_trend
+
     def at(self, ticks: Array) -> tuple[Array, Array]:
         """Each tick's bin, and the factor on that bin's effect."""
         turns = (ticks - self.origin) / (self.period or 1)
@@ -56,6 +61,16 @@ class Term:
             case Shape.COS | Shape.SIN:
                 heights = np.cos(2 * np.pi * (turns - (self.shape == Shape.SIN) / 4))
         return bins, heights.astype(np.float32)
+
+    def bridged(self, effects: Array, is_seen: Array) -> Array:
+        """Flat effects of some series, with straight lines across the slots that have no cell."""
+        if self.bins == 1 or is_seen.all():
+            return effects
+        kinds = 1 + (self.shape == Shape.WEEKEND)
+        count = self.bins // kinds
+        cycles = np.tile(np.where(is_seen, effects, np.nan).reshape(-1, count, kinds), (1, 3, 1))
+        filled = gaps.linear_fill(cycles, 1, np.arange(3.0 * count), np.zeros(1))
+        return filled[:, count:-count].ravel()
 
     def halves(self, ticks: Array) -> Array:
         """Which of two halves each tick is in. They are far enough apart to err differently."""
@@ -123,7 +138,9 @@ def find_period(variable: Variable, axis: int, cells: Cells) -> float | None:
     from scipy import fft, ndimage  # slow to import
 
     ticks = ticks_of(variable, axis)
-    step = max(usual_step(ticks), np.ptp(ticks) / (4 * len(ticks)))
+    # That of the observed times: at a finer one, each peak would have aliases as high as itself.
+    step = usual_step(ticks[np.bincount(cells.index[axis], minlength=len(ticks)) > 0])
+    step = max(step, np.ptp(ticks) / (4 * len(ticks)))
     rows = np.round((ticks - ticks[0]) / step).astype(int)
     if (length := rows[-1] + 1) < 4 * _BLOCKS:
         return None

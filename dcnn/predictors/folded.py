@@ -116,7 +116,7 @@ class Folded(Surface):
 
     def refitted(self, trial: Trial) -> Self:
         fit = self.fold.fitter(trial).settle(f"{self.key}/final", self.fit).fit
-        return replace(self, fit=posterior.with_noise_of(fit, self.fit))
+        return replace(self, fit=posterior.with_noise_of(fit, self.fit)).no_surer_than(self, trial)
 
     def folded_in(self, trial: Trial, is_new: dict[str, Array]) -> Self:
         dim, cycles = trial.variable.dims[self.fold.axis], self.fold.rows(trial.variable)[1]

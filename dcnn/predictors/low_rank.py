@@ -57,7 +57,8 @@ class LowRank(Surface):
             grown = fitter.extend(key, self.fit)
         else:
             grown = replace(fitter.settle(key, self.fit), stop=self.ending.stop)
-        return LowRank.of(key, replace(grown, fit=posterior.with_noise_of(grown.fit, self.fit)))
+        grown = replace(grown, fit=posterior.with_noise_of(grown.fit, self.fit))
+        return LowRank.of(key, grown).no_surer_than(self, trial)
 
     def folded_in(self, trial: Trial, is_new: dict[str, Array]) -> Self:
         data = trial.fitter.data.only(self.fit.problem.names)

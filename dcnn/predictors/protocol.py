@@ -1,7 +1,7 @@
 """What every predictor can do, and what it may learn from. All values are in the solvers' units."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import Any, ClassVar, NamedTuple, Self
@@ -99,6 +99,9 @@ class Trial:
     make_lesson: Callable[[], Lesson]
     volume: int = 0  # the cells of the lesson's windows or, if it has none, of its sample
     is_whole: bool = True  # its sample is all the cells
+    # For a refit: the index of some gaps, and the share of the cells that the tested fits had.
+    gaps: Array | None = None
+    tested: float = 1.0
 
     @cached_property
     def lesson(self) -> Lesson:
@@ -137,10 +140,12 @@ class Predictor:
         return []
 
 
+@dataclass(frozen=True, eq=False)
 class Surface(Predictor):
     """It knows every cell without a neighbour, so local predictors can correct it."""
 
-    is_local = False
+    caution: float = field(default=1.0, kw_only=True)  # a factor on its doubt
+    is_local: ClassVar[bool] = False
 
     def mean(self, variable: Variable, where: Where) -> Array:
         raise NotImplementedError
@@ -159,10 +164,21 @@ class Surface(Predictor):
     def predict(self, scene: Scene) -> Belief:
         def moments(where: Where) -> tuple[Array, Array]:
             mean = self.mean(scene.variable, where)
-            return mean, self.doubt(scene.variable, where, mean) + self.noise(scene.variable, where)
+            doubt = self.caution * self.doubt(scene.variable, where, mean)
+            return mean, doubt + self.noise(scene.variable, where)
 
         mean, variance = scene.evaluate(moments)
         return Belief(mean, np.sqrt(variance))
+
+    def no_surer_than(self, tested: "Surface", trial: Trial) -> Self:
+        """A refit grows surer as it settles further, but only its new cells make it better."""
+        if trial.gaps is None or not trial.gaps.size:
+            return self
+        before, after = (
+            np.mean(own.doubt(trial.variable, trial.gaps, own.mean(trial.variable, trial.gaps)))
+            for own in (tested, self)
+        )
+        return replace(self, caution=max(float(trial.tested * before / (after + 1e-30)), 1))
 
     def residuals(self, variable: Variable, where: Where, values: Array) -> tuple[Array, ...]:
         """What it leaves of `values`, in standard deviations; and its mean and those deviations."""

@@ -123,7 +123,7 @@ class Process(Correction):
 
 def candidates(trial: Trial, joint: Predictor) -> Iterator[Candidate]:
     cost = _NS_TO_LEARN + _NS_PER_CELL * trial.volume
-    bases = (calendar.NAME, low_rank.JOINT, folded.NAME, low_rank.FEW)
+    bases = (calendar.NAME, low_rank.JOINT, folded.NAME, low_rank.FEW, calendar.ACYCLIC)
     for base in bases if trial.variable.ordered_axes else ():
         yield Candidate(f"Gaussian process on {base}", "local", cost, _learn, base)
 
