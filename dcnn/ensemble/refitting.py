@@ -27,8 +27,8 @@ def _refit_branch(study: Study, branch: str, ensembles: list[Ensemble]) -> list[
     for subject, ensemble in zip(study.subjects, ensembles):
         variable = subject.whole.variable
         lesson = partial(_lesson, study, subject, branch, ensemble)
-        key, gaps = f"{branch}/{study.job.number(variable)}", subject.gaps
-        gaps = study.placed(subject.whole, gaps).index
+        key = f"{branch}/{study.job.number(variable)}"
+        gaps = study.placed(subject.whole, subject.gaps).index
         trial = Trial(key, variable, fitter, lesson, gaps=gaps, tested=subject.tested_share)
         refitted.append(ensemble.with_predictors(partial(_refitted, trial, branch)))
     return refitted

@@ -2,7 +2,8 @@
 
 Values are (series, n0, n1, n2), with the longest axis first. Neighbours come from a pyramid, whose
 blocks each name one known cell, so a search reaches any distance in a few steps. The small
-systems are solved a batch at a time, with the batch innermost, where it is vectorised.
+systems are solved a batch at a time, with the batch innermost, where it is vectorised. The
+hot loops take its width from an array: given a constant, LLVM unrolls them and stays scalar.
 
 The covariance is a nugget plus a Gaussian, a Cauchy and an exponential curve, each of its own
 quadratic form of the lag.
@@ -19,6 +20,7 @@ kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", 
 inlined = njit(inline="always")
 
 CURVES, PRODUCTS = 3, 6  # a quadratic form has the terms xx, yy, zz, xy, xz and yz
+_PAIRS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
 _BATCH = 32
 _BITS, _MASK = 20, 2**20 - 1  # of each place in a packed cell; the first axis has the rest
 _NOWHERE = 1e9
@@ -141,10 +143,10 @@ def _form(forms: Array, curve: int, x: float, y: float, z: float) -> float:
 def _condition(lags: Array, forms: Array, sills: Array, root: Array, weights: Array) -> None:
     """The Cholesky `root` of the covariance of the neighbours and, last, the cell, whose lag is 0;
     and the `weights` of the neighbours in its mean."""
-    size, rest, forms = len(lags), np.empty(_BATCH), forms.copy()
+    size, rest, forms = len(lags), np.empty(root.shape[2]), forms.copy()
     for a in range(size):
         for b in range(a + 1):
-            for lane in range(_BATCH):
+            for lane in range(len(rest)):
                 x, y = lags[a, 0, lane] - lags[b, 0, lane], lags[a, 1, lane] - lags[b, 1, lane]
                 z = lags[a, 2, lane] - lags[b, 2, lane]
                 rest[lane] = (
@@ -153,13 +155,13 @@ def _condition(lags: Array, forms: Array, sills: Array, root: Array, weights: Ar
                     + sills[2, lane] * _decay(min(np.sqrt(_form(forms, 2, x, y, z)), 1e3))
                 )
             for c in range(b):
-                for lane in range(_BATCH):
+                for lane in range(len(rest)):
                     rest[lane] -= root[a, c, lane] * root[b, c, lane]
             if a == b:
-                for lane in range(_BATCH):
+                for lane in range(len(rest)):
                     root[a, a, lane] = np.sqrt(max(rest[lane], 0.0) + sills[3, lane])
             else:
-                for lane in range(_BATCH):
+                for lane in range(len(rest)):
                     root[a, b, lane] = rest[lane] / root[b, b, lane]
     weights[:] = root[size - 1, : size - 1]
     _solve_back(root, weights)
@@ -167,14 +169,14 @@ def _condition(lags: Array, forms: Array, sills: Array, root: Array, weights: Ar
 
 @kernel
 def _solve_back(root: Array, x: Array) -> None:
-    rest = np.empty(_BATCH)
+    rest = np.empty(root.shape[2])
     for a in range(len(x) - 1, -1, -1):
-        for lane in range(_BATCH):
+        for lane in range(len(rest)):
             rest[lane] = x[a, lane]
         for b in range(a + 1, len(x)):
-            for lane in range(_BATCH):
+            for lane in range(len(rest)):
                 rest[lane] -= root[b, a, lane] * x[b, lane]
-        for lane in range(_BATCH):
+        for lane in range(len(rest)):
             x[a, lane] = rest[lane] / root[a, a, lane]
 
 
@@ -297,44 +299,61 @@ def score(lags: Array, seen: Array, forms: Array, sills: Array) -> Array:
                 sums[1, 0, lane] = root[size, size, lane] ** 2
                 sums[0, 4, lane] -= solved[a, lane] * contrast[a, lane] * sill[3, lane]
                 sums[1, 4, lane] += contrast[a, lane] ** 2 * sill[3, lane]
-            for b in range(a + 1):
-                _add_pair(own, forms, sill, contrast, solved, a, b, sums)
+        _add_pairs(own, forms, sill, contrast, solved, sums)
         count = min(_BATCH, terms - first)
         out[:, :, first : first + count] = sums[:, :, :count]
     return out
 
 
 @kernel
-def _add_pair(
-    lags: Array,
-    forms: Array,
-    sills: Array,
-    contrast: Array,
-    solved: Array,
-    a: int,
-    b: int,
-    sums: Array,
+def _add_pairs(
+    lags: Array, forms: Array, sills: Array, contrast: Array, solved: Array, sums: Array
 ) -> None:
-    """What one entry of the covariance adds to the derivatives."""
-    half = 0.5 if a == b else 1.0
-    for lane in range(_BATCH):
-        x, y = lags[a, 0, lane] - lags[b, 0, lane], lags[a, 1, lane] - lags[b, 1, lane]
-        z = lags[a, 2, lane] - lags[b, 2, lane]
-        error = -half * (solved[a, lane] * contrast[b, lane] + solved[b, lane] * contrast[a, lane])
-        variance = 2 * half * contrast[a, lane] * contrast[b, lane]
-        q0, q1 = min(_form(forms, 0, x, y, z), 1e3), _form(forms, 1, x, y, z)
-        r = min(np.sqrt(_form(forms, 2, x, y, z)), 1e3)
-        heights = (
-            sills[0, lane] * _decay(q0),
-            sills[1, lane] / (1 + q1),
-            sills[2, lane] * _decay(r),
-        )
-        rates = (1 / (1 + q0 / 64), 1 / (1 + q1), 1 / ((1 + r / 64) * (2 * r + 1e-12)))
-        products = (x * x, y * y, z * z, x * y, x * z, y * z)
-        for curve in range(CURVES):
-            sums[0, 1 + curve, lane] += error * heights[curve]
-            sums[1, 1 + curve, lane] += variance * heights[curve]
+    """What each entry of the covariance adds to the derivatives."""
+    width, forms = sums.shape[2], forms.copy()
+    pulls, products = np.empty((2, width)), np.empty((PRODUCTS, width))
+    heights, slopes = np.empty((CURVES, width)), np.empty((CURVES, width))
+    for a in range(len(lags)):
+        for b in range(a + 1):
+            half = 0.5 if a == b else 1.0
+            for lane in range(width):
+                mixed = solved[a, lane] * contrast[b, lane] + solved[b, lane] * contrast[a, lane]
+                pulls[0, lane] = -half * mixed
+                pulls[1, lane] = 2 * half * contrast[a, lane] * contrast[b, lane]
             for term in range(PRODUCTS):
-                slope = -heights[curve] * rates[curve] * products[term]
-                sums[0, 5 + curve * PRODUCTS + term, lane] += error * slope
-                sums[1, 5 + curve * PRODUCTS + term, lane] += variance * slope
+                i, j = _PAIRS[term]
+                for lane in range(width):
+                    first = lags[a, i, lane] - lags[b, i, lane]
+                    products[term, lane] = first * (lags[a, j, lane] - lags[b, j, lane])
+            _curves(products, forms, sills, heights, slopes)
+            for kind in range(2):
+                for curve in range(CURVES):
+                    for lane in range(width):
+                        sums[kind, 1 + curve, lane] += pulls[kind, lane] * heights[curve, lane]
+                    for term in range(PRODUCTS):
+                        row = 5 + curve * PRODUCTS + term
+                        for lane in range(width):
+                            slope = slopes[curve, lane] * products[term, lane]
+                            sums[kind, row, lane] += pulls[kind, lane] * slope
+
+
+@inlined
+def _curves(products: Array, forms: Array, sills: Array, heights: Array, slopes: Array) -> None:
+    """The curves' heights, and their slopes by their quadratic forms."""
+    slopes[:] = 0
+    for curve in range(CURVES):
+        for term in range(PRODUCTS):
+            for lane in range(slopes.shape[1]):
+                slopes[curve, lane] += forms[curve, term] * products[term, lane]
+    for lane in range(slopes.shape[1]):
+        q = min(abs(slopes[0, lane]), 1e3)
+        heights[0, lane] = sills[0, lane] * _decay(q)
+        slopes[0, lane] = -heights[0, lane] / (1 + q / 64)
+    for lane in range(slopes.shape[1]):
+        q = abs(slopes[1, lane])
+        heights[1, lane] = sills[1, lane] / (1 + q)
+        slopes[1, lane] = -heights[1, lane] / (1 + q)
+    for lane in range(slopes.shape[1]):
+        r = min(np.sqrt(abs(slopes[2, lane])), 1e3)
+        heights[2, lane] = sills[2, lane] * _decay(r)
+        slopes[2, lane] = -heights[2, lane] / ((1 + r / 64) * (2 * r + 1e-12))

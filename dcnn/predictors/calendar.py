@@ -171,7 +171,7 @@ class _Backfit:
             )
             if (found := _shrunk(sums, sizes)) is not None:
                 self.left -= found[places] * heights
-                table = term.bridged(found, sizes.any(axis=0)).reshape(*series.shape, -1)
+                table = term.bridged(found, sizes.sum(axis=0) > 0).reshape(*series.shape, -1)
                 table = table[..., 0] if self.axis is None else table.swapaxes(axis, -1)[..., 0]
                 self.effects[key], has_effect = Effect(term, table.astype(np.float32)), True
         return has_effect
