@@ -207,6 +207,8 @@ class _Stack:
         leeway = np.append(np.tile(np.repeat(_LEEWAY[:3], widths), len(members)), _LEEWAY[3])
         table = np.zeros((len(members), sum(widths)))
         table[:, 0] = -_FAVOUR * np.log(np.mean(errors**2, axis=1) + 1e-30)
+        # A handful of cells is too few to overrule the first member, which is the joint fit.
+        table[0, 0] += (members[0] == 0) * 2 * _BORROWED / errors.shape[1]
         start = np.append(table, _TRUST)
 
         def logits_at(numbers: Array) -> Array:

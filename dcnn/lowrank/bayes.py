@@ -22,7 +22,7 @@ from dcnn.lowrank.pruning import pruned
 from dcnn.lowrank.refine import row_system
 
 _CHAIN_SWEEPS = 4
-_CHEAP_CELLS = 10_000
+_CHEAP_CELLS, _MOST_URGENT = 10_000, 5  # a pass over so few is free, so they may settle further
 _SETTLED = 0.002  # how far a pass may move the fit: squared, and in units of its own doubt
 _DRAG = 2e-5  # towards the last estimate: float32 sums can leave a system just short of definite
 
@@ -57,12 +57,10 @@ class Bayes:
         for round_ in rounds:
             moments, before = data.moments(round_, fit), fit
             for dim, users in round_.items():
-                counts[dim] = np.sum([moments[v].cells for v in users], axis=0)
-                fit = update_rows(fit, dim, {v: moments[v] for v in users})
-                fit = _update_prior(fit, dim, counts[dim] > 0)
-                for v in users:
-                    fit = _update_variable(fit, v, dim, moments[v], sweeps > self.has_new_cells)
-                    believed[fit.problem.names[v]] = float(moments[v].cells.sum())
+                own = {v: moments[v] for v in users}
+                counts[dim] = np.sum([sums.cells for sums in own.values()], axis=0)
+                fit = updated(fit, dim, own, learns_noise=sweeps > self.has_new_cells)
+                believed |= {fit.problem.names[v]: float(own[v].cells.sum()) for v in users}
             shift = max(
                 self._urgency[v] * _shift(before, fit, v, dim, moments[v])
                 for dim, users in round_.items()
@@ -83,7 +81,16 @@ class Bayes:
     def _urgency(self) -> Array:
         """Per variable and row. A small one settles slowly, and must not keep a large one read."""
         cells, rows = self.data.observed, [sum(v.shape) for v in self.data.problem.variables]
-        return np.minimum((cells + _CHEAP_CELLS) / cells.max(), 1) / rows
+        return np.minimum((cells + _CHEAP_CELLS) / cells.max(), _MOST_URGENT) / rows
+
+
+def updated(fit: Fit, dim: str, moments: dict[int, Moments], learns_noise: bool) -> Fit:
+    """One dimension's rows and their prior, and then the variables whose `moments` these are."""
+    is_known = np.sum([own.cells for own in moments.values()], axis=0) > 0
+    fit = _update_prior(update_rows(fit, dim, moments), dim, is_known)
+    for v, own in moments.items():
+        fit = _update_variable(fit, v, dim, own, learns_noise)
+    return fit
 
 
 def update_rows(fit: Fit, dim: str, moments: dict[int, Moments]) -> Fit:

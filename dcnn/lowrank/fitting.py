@@ -20,6 +20,7 @@ from dcnn.lowrank.likelihoods import heavy_tailed, working_set
 from dcnn.lowrank.norms import Norm
 from dcnn.lowrank.path import Path
 from dcnn.lowrank.posterior import hopeful, with_posterior
+from dcnn.lowrank.relearning import relearnt
 from dcnn.lowrank.textbook import Textbook
 from dcnn.lowrank.validation import Validation
 from dcnn.lowrank.weights import Iterate
@@ -76,7 +77,9 @@ class Fitter:
 
     def glimpse(self, key: str) -> Grown:
         """From nothing, the atoms that stand above the noise. Some data have no others."""
-        return replace(self._growth(key, 0), is_strict=True, is_shown=True).run(self._nothing())
+        assert self.validation is not None
+        grown = replace(self._growth(key, 0), is_strict=True, is_shown=True).run(self._nothing())
+        return replace(grown, fit=relearnt(self.data, self.validation, grown.fit))
 
     def explore(self, key: str, attempt: int = 0, is_shown: bool = False) -> Grown:
         """From the convex fit, which sorts out atoms of every strength better."""
@@ -130,16 +133,16 @@ class Fitter:
             options.norm,
         )
         end = loop(key, path.start, path.step)
-        return ConvexState(end.best.iterate, end.best.norm, end.steps, end.stop)
+        return ConvexState(
+            end.best.iterate, end.best.norm, end.steps, end.stop, (), end.best.errors
+        )
 
     def convex_again(self, key: str, before: ConvexState, cells: Array) -> ConvexState:
         """The same problem as on so many `cells`, now on these."""
         if self.job.options.radius is not None:  # from nothing, so that the trace is of one problem
             return self.convex(key)
-        norm, solver = before.norm, self._solver(SETTLED)
-        if (
-            not norm.is_bounded
-        ):  # the noise that the price holds back grows as the root of the cells
+        norm, solver = before.norm, replace(self._solver(SETTLED), least_noise=before.errors)
+        if not norm.is_bounded:  # the noise that a price holds back grows as the root of the cells
             norm = norm.grown(np.sqrt(cells / self.data.observed))
         end = self.job.driver.loop(key, partial(solver.start, before.iterate, norm), solver.step)
         return replace(end, stop=before.stop, trace=())

@@ -6,7 +6,7 @@ import numpy as np
 
 from dcnn.core.draws import generator
 from dcnn.core.fit import Fit
-from dcnn.core.records import record
+from dcnn.core.records import Array, record
 from dcnn.core.stop import Stop
 from dcnn.data.training import TrainingSet
 from dcnn.kernels.lanes import LANES
@@ -42,6 +42,7 @@ class ConvexState:
     steps: int = 0
     stop: Stop | None = None
     trace: tuple[tuple[float, float], ...] = ()  # passes and objective after each step
+    errors: Array | float = 0.0  # per variable, the mean squared error on validation cells
 
     @property
     def fit(self) -> Fit:
@@ -55,6 +56,7 @@ class FrankWolfe:
     effort: Effort
     seed: int
     skips_noise: bool = False  # it takes no atom that pure noise would give too
+    least_noise: Array | float = 0.0  # its variance, which a fit to few cells understates
 
     def start(self, iterate: Iterate, norm: Norm) -> ConvexState:
         settled = settle(self.data, iterate, norm)
@@ -86,12 +88,11 @@ class FrankWolfe:
             found = oracle.search(left, norm, starts, random, passes, effort.oracle_tolerance)
             worth = found.gains - (1 + effort.margin) * iterate.prices[found.balls]
             if self.skips_noise:
-                noise = np.sqrt(2 * iterate.losses / self.data.observed)
-                floors = (
-                    admission(iterate.fit, self.data.observed / (noise**2 + 1e-30))
-                    * oracle.noise_floors(self.data)
-                    * noise
+                noise = np.sqrt(
+                    np.maximum(2 * iterate.losses / self.data.observed, self.least_noise)
                 )
+                least = admission(iterate.fit, self.data.observed / (noise**2 + 1e-30))
+                floors = least * oracle.noise_floors(self.data) * noise
                 worth *= (np.abs(found.slopes) > floors[:, None]).any(axis=0)
             if chosen := found.distinct(worth, room, iterate.fit):
                 iterate = settle(self.data, with_atoms(iterate, found, chosen), norm)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import cycle, islice
+from math import prod
 
 import numpy as np
 
@@ -105,13 +106,7 @@ def _overlaps(
     """The cosines between atoms, or between all that they are but `along` one dimension."""
     cosines = {dim: own.T @ own for dim, own in vectors.items() if dim != along}
     inner = sum(
-        np.prod(
-            [
-                np.outer(own, own),
-                *(cosines.get(dim, 1 + 0 * np.outer(own, own)) for dim in variable.dims),
-            ],
-            axis=0,
-        )
+        prod((cosines[dim] for dim in variable.dims if dim != along), start=own[:, None] * own)
         for variable, own in zip(problem.variables, weights)
         if along in (None, *variable.dims)
     )
@@ -122,6 +117,6 @@ def _overlaps(
 def _spread(ascent: Array, overlaps: Array) -> Array:
     """Each start without what the earlier ones hold of it, and without peaks."""
     root = np.linalg.cholesky(overlaps + _SLACK * np.eye(len(overlaps)))
-    ascent = np.linalg.solve(root, ascent.T).T
+    ascent = ascent @ np.linalg.inv(root).T
     highest = _PEAK * np.sqrt(np.mean(ascent**2, axis=0))
     return np.clip(ascent, -highest, highest)
