@@ -1,11 +1,15 @@
 """Kinds of data on which a fill could be wrong and look right."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
 import dcnn
+from dcnn.core.problem import Variable
+from dcnn.data.holdout import like_gaps
 from pipelines.scenarios.cases import blobs, drift, hourly, runs, scenes, weather
 
 
@@ -173,3 +177,26 @@ def test_a_panel_of_countries_gets_no_zero_and_beats_straight_lines(shared_data,
     lines = gdp.mask(is_hidden).interpolate(limit_direction="both")
     errors = [rmse(np.log(own), np.log(gdp), is_hidden & lines.notna()) for own in (filled, lines)]
     assert errors[0] <= errors[1] and filled.min(axis=None) > 0
+
+
+def test_a_column_without_any_value_gets_usable_units_beside_transformed_ones():
+    random = np.random.default_rng(0)
+    values = random.normal(size=(150, 1, 1)) + 0.3 * random.normal(size=(150, 4, 5))
+    values[:, :3] = 1e4 * np.exp(values[:, :3]) * np.logspace(0, 2, 5)
+    values[:, 3] = 3e5 * (9 + values[:, 3])
+    labels = {"receptor": list("abcd"), "antigen": list("vwxyz")}
+    given = xr.DataArray(values, labels, ("subject", "receptor", "antigen"), "x")
+    given[:, 0, 0] = np.nan
+    output = dcnn.complete(given.where(random.random(values.shape) > 0.1)).dataset.compute()
+    assert output.x_std.max() < given.max()
+    assert output.x[:, 0, 0].max() < given.max()
+
+
+def test_a_rare_and_vast_kind_of_gap_does_not_take_over_the_holdout():
+    for random in map(np.random.default_rng, range(5)):
+        observed = np.repeat(random.random((77, 30, 1)) > 0.6, 18, axis=2)
+        observed[20:45, :3] = observed[50:58] = False
+        variable = Variable.plain("x", dict(zip("abc", observed.shape)))
+        variable = replace(variable, positions=(np.arange(77.0), None, np.arange(18.0)))
+        hidden = like_gaps(variable, observed, 0.15, random)
+        assert 0.1 < hidden.sum() / observed.sum() < 0.23

@@ -14,6 +14,7 @@ from dcnn.core.problem import Variable
 from dcnn.core.records import flatten, unflatten
 from dcnn.engine.driver import Driver
 from dcnn.ensemble.search import search
+from dcnn.kernels import neighbours
 from dcnn.predictors import PROPOSERS
 from dcnn.predictors.process.covariance import Covariance
 from dcnn.predictors.process.predictor import Process
@@ -144,3 +145,15 @@ def test_the_process_comes_close_to_the_gaussian_conditional(seed):
     said = process.correct(Scene(variable, np.flatnonzero(is_gap), whole(shape), given), None)
     assert np.std((said.mean - values[~is_gap] @ weights) / deviation) < 0.15
     assert np.median(said.deviation / deviation) == pytest.approx(1, abs=0.1)
+
+
+def test_the_slopes_of_the_process_match_finite_differences():
+    random = np.random.default_rng(0)
+    lags, seen = 3 * random.normal(size=(9, 3, 40)), random.normal(size=(9, 40))
+    lags[-1] = 0
+    forms, sills = np.tile([0.1, 0.2, 0.3, 0.05, 0.02, 0.01], (3, 1)), random.random((4, 40))
+    found = neighbours.score(lags, seen, forms, sills)
+    for k, nudge in enumerate(1e-7 * np.eye(22)):
+        nudged = forms + nudge[4:].reshape(3, 6), sills * np.exp(nudge[:4, None])
+        slopes = (neighbours.score(lags, seen, *nudged) - found)[:, 0] / 1e-7
+        np.testing.assert_allclose(found[:, 1 + k], slopes, rtol=1e-3, atol=1e-4)

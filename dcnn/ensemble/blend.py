@@ -37,7 +37,7 @@ class Bars:
     widths: Array  # table
     slopes: Array  # per sign; none if they told nothing
     ends: Array  # (2, signs): their range on the hidden cells
-    ceiling: float = 0.0  # an error that hidden cells hardly reached; the signs widen no bar beyond
+    ceiling: float = 0.0  # the signs widen no 90% bar past what the hidden cells' errors reached
 
 
 @record

@@ -61,9 +61,9 @@ def by_coverage(tests: Tests, scores: Array) -> Array:
 
     def needed(cells: Array | slice) -> float:
         # As in conformal prediction, few tests need a higher quantile. A stamp is one test, and
-        # learning the weights and the widths has used up a few.
+        # learning the weights and the widths has used one up.
         own = np.abs(scores[cells])
-        level = min(0.9 * (1 + max(1 / len(own), min(3 / tests.evidence, 0.05))), 1)
+        level = min(0.9 * (1 + max(1 / len(own), min(2 / tests.evidence, 0.05))), 1)
         found = np.quantile(own, level, method="inverted_cdf", weights=tests.weights[cells])
         return float(np.log(np.clip(found / Z90, 0.05, 20)))
 
@@ -103,7 +103,7 @@ def learn_blend(
         own = signs(mean, deviation, spread, tests.features)
         if (slopes := _widening(tests, own, scores)) is not None:
             ends = np.quantile(own, [_RARE, 1 - _RARE], axis=1).astype(np.float32)
-            ceiling = float(np.quantile(np.abs(mean - truth), 1 - _RARE))
+            ceiling = float(np.quantile(np.abs(mean - truth), 1 - _RARE) / Z90)
             bars = replace(bars, slopes=slopes, ends=ends, ceiling=ceiling)
             scores = scores * np.exp(-slopes @ np.clip(own, *ends[:, :, None]))
     return replace(blend, bars=replace(bars, widths=width(tests, scores)))
@@ -153,13 +153,11 @@ class _Stack:
         # Noisy cells count more than quiet ones, as in an RMSE, but less than in proportion.
         usual = np.exp(np.log(deviations).mean(axis=0))
         best = np.abs(errors).min(axis=0) / usual
-        unit = np.sqrt(usual) * np.maximum(best / (_WILD * np.quantile(best, 0.9) + 1e-30), 1)
-        errors = errors / unit
-        errors /= slices.spread(
-            np.min([slices.mean(np.abs(own)) for own in errors], axis=0)
-            + 1e-3 * np.abs(errors).mean()
-            + 1e-300
-        )
+        errors = errors / np.maximum(best / (_WILD * np.quantile(best, 0.9) + 1e-30), 1)
+        # Each slice has its own unit. One lucky fill must not make that of a small slice tiny.
+        scores = np.min([tests.pooled(np.abs(own) / usual) for own in errors], axis=0)
+        units = slices.spread(slices.mean(np.sqrt(usual)) * scores) * np.sqrt(usual)
+        errors = errors / (units + 1e-300)
         self.errors = (errors * np.sqrt(tests.weights)).astype(np.float32)
         self.logs = np.log(deviations / usual).astype(np.float32)
         self.design, self.centres, self.scales = _standardised(tests.features)

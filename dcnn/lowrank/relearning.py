@@ -20,16 +20,16 @@ _SWEEPS = 8
 
 
 def relearnt(data: TrainingSet, validation: Validation, fit: Fit) -> Fit:
-    variables = fit.problem.variables
+    variables, lengths = fit.problem.variables, fit.problem.lengths
     for v, variable in enumerate(variables):
         others = {dim for other in variables if other is not variable for dim in other.dims}
-        dim = max(sorted(set(variable.dims) - others), key=fit.problem.lengths.get, default="")
+        dim = max(sorted(set(variable.dims) - others), key=lengths.__getitem__, default="")
         is_coupled = dim and others.intersection(variable.dims)
-        if is_coupled and data.observed[v] < _THIN * fit.atoms * len(fit.factors[dim]):
+        if is_coupled and data.observed[v] < _THIN * fit.atoms * lengths[dim]:
             again, moments = _forgotten(fit, v, dim), data.moments({dim: [v]}, fit)
             for sweep in range(_SWEEPS):
                 again = updated(again, dim, moments, learns_noise=sweep > 0)
-            fit = min(fit, again, key=lambda own, v=v: validation.errors(own)[v])
+            fit = again if validation.errors(again)[v] < validation.errors(fit)[v] else fit
     return fit
 
 

@@ -9,22 +9,27 @@ import xarray as xr
 from pipelines.accuracy import cases, made_up, scoring
 from pipelines.pages import markdown, write_sections
 
+SEEDS = 5
+
 
 def traffic(folder: Path) -> str:
-    rows, ratios, runs = [], [], {}
+    rows, ratios, spreads, by_source = [], [], [], {}
     for case in cases.traffic(folder):
         ((name, published),) = case.targets.items()
-        run = scoring.run(case, 0)
-        runs.setdefault(case.source, []).append(run)
-        ratios.append(run.rmse[name] / published)
-        errors = [scoring.linear(case, 0)[name], published, run.rmse[name]]
-        rows.append([case.name, *(f"{e:.2f}" for e in errors), f"{ratios[-1]:.3f}", *_bars([run])])
-    header = ["case", "linear", "LRTC-TNN", "dcnn", "ratio", "90% bar holds", "seconds"]
-    pooled = ", ".join(f"{_bars(own)[0]} on `{source}`" for source, own in runs.items())
+        runs = [scoring.run(case, 0, seed) for seed in range(SEEDS)]
+        by_source.setdefault(case.source, []).extend(runs)
+        error, spread = _over_seeds(runs, name)
+        ratios.append(error / published)
+        spreads.append(spread)
+        errors = (f"{own:.2f}" for own in (scoring.linear(case, 0)[name], published, error))
+        rows.append([case.name, *errors, f"{spread:.1%}", f"{ratios[-1]:.3f}", *_bars(runs)])
+    header = ["case", "linear", "LRTC-TNN", "dcnn", "spread", "ratio", "90% bar holds", "seconds"]
+    pooled = ", ".join(f"{_bars(own)[0]} on `{source}`" for source, own in by_source.items())
     return (
         f"{markdown(header, rows)}\n\ndcnn is better in {sum(r < 1 for r in ratios)} of "
         f"{len(ratios)} cases. The geometric mean of the ratio is "
-        f"{np.exp(np.mean(np.log(ratios))):.3f}. Pooled, the 90% bar holds {pooled}."
+        f"{np.exp(np.mean(np.log(ratios))):.3f}. The spreads have a root mean square of "
+        f"{np.sqrt(np.mean(np.square(spreads))):.1%}. Pooled, the 90% bar holds {pooled}."
     )
 
 
@@ -65,15 +70,19 @@ def _promises(folder: Path) -> Iterator[list[str]]:
 
 
 def seeds(folder: Path) -> str:
-    chosen = ("hangzhou NM40", "birmingham RM30", "birmingham NM30", "alboran", "serology")
     rows = []
-    for case in (*cases.traffic(folder), *cases.fields(folder)):
-        runs = [scoring.run(case, 0, seed) for seed in range(5)] if case.name in chosen else []
-        for name in case.targets if runs else ():
-            errors = np.array([run.rmse[name] for run in runs])
-            spreads = (errors.std(ddof=1) / errors.mean(), np.ptp(errors) / errors.mean())
-            rows.append([case.name, name, f"{errors.mean():.3f}", *(f"{s:.1%}" for s in spreads)])
-    return markdown(["case", "variable", "mean RMSE", "standard deviation", "range"], rows)
+    for case in cases.fields(folder):
+        runs = [scoring.run(case, 0, seed) for seed in range(SEEDS)]
+        for name in case.targets:
+            error, spread = _over_seeds(runs, name)
+            rows.append([case.name, name, f"{error:.3f}", f"{spread:.1%}"])
+    return markdown(["case", "variable", "mean RMSE", "spread"], rows)
+
+
+def _over_seeds(runs: list[scoring.Run], name: str) -> tuple[float, float]:
+    """The mean error, and the standard deviation as a share of it."""
+    errors = np.array([run.rmse[name] for run in runs])
+    return errors.mean(), errors.std(ddof=1) / errors.mean()
 
 
 def _bars(runs: list[scoring.Run]) -> list[str]:
