@@ -61,9 +61,9 @@ class Exam:
         weights = self._tuning_weights if has_neighbours else np.ones(len(stamps))
         weights = weights / np.cbrt(np.bincount(stamps))[stamps]  # or one large gap would decide
         weights /= weights.mean() if len(weights) else 1
-        return Tests(
-            Scene(self.subject.variable, slices.cells.index), slices, features, weights, stamps
-        )
+        scene = Scene(self.subject.variable, slices.cells.index)
+        units = Slices(slices.cells, self.subject.scaling.scale.shape)
+        return Tests(scene, slices, units, features, weights, stamps)
 
     def weights(self, which: Array) -> Array:
         """With which some scored cells stand for the real gaps."""

@@ -172,7 +172,7 @@ def _runs(raw: Array, residuals: Array, axis: int, quantity_axes: int) -> Suspec
         own.flat[np.maximum(starts - 1, 0)],
         own.flat[np.minimum(ends + 1, raw.size - 1)],
     )
-    jumps = np.minimum(np.abs(before - own.flat[starts]), np.abs(after - own.flat[ends])) / _FAR_OUT
+    jumps = np.fmin(np.abs(before - own.flat[starts]), np.abs(after - own.flat[ends])) / _FAR_OUT
     is_drop = (levels == 0) & (jumps > 1)
     chosen = np.flatnonzero(is_drop | (scores >= 1))
     which = np.repeat(chosen, lengths[chosen])

@@ -12,7 +12,7 @@ from dcnn.ensemble.blend import Blend, Gate, even_blend, signs, softmax
 from dcnn.predictors.protocol import Belief, Scene
 
 Z90 = 1.6449
-_BORROWED = 30  # cells' worth that a slice takes from the others
+_BORROWED, _FEW = 30, 5  # cells' worth that a slice takes from the others; and for a rough figure
 _WILD = 3  # times the usual error: one beyond that says more of the cell than of the members
 _FAVOUR = 8  # a member's weight starts as this power of the least squared error over its own
 _TRUST = 0.5  # and as this power of the inverse of its own deviation
@@ -31,6 +31,7 @@ class Tests:
 
     scene: Scene
     slices: Slices  # whose cells hold the true values
+    units: Slices  # the same, or finer where there are too many units to learn about each
     features: Array  # (features, cells); none for predictors without neighbours
     weights: Array  # with which they stand for the real gaps
     stamps: Array
@@ -149,15 +150,15 @@ class _Stack:
     """The gate whose mixture has the least squared error, as far as the evidence bears it out."""
 
     def __init__(self, tests: Tests, errors: Array, deviations: Array) -> None:
-        self.tests, slices = tests, tests.slices
+        self.tests, units = tests, tests.units
         # Noisy cells count more than quiet ones, as in an RMSE, but less than in proportion.
         usual = np.exp(np.log(deviations).mean(axis=0))
         best = np.abs(errors).min(axis=0) / usual
         errors = errors / np.maximum(best / (_WILD * np.quantile(best, 0.9) + 1e-30), 1)
-        # Each slice has its own unit. One lucky fill must not make that of a small slice tiny.
-        scores = np.min([tests.pooled(np.abs(own) / usual) for own in errors], axis=0)
-        units = slices.spread(slices.mean(np.sqrt(usual)) * scores) * np.sqrt(usual)
-        errors = errors / (units + 1e-300)
+        # Each unit counts alike. One lucky fill must not make a small slice's usual error tiny.
+        scores = [units.total(own) + _FEW * own.mean() for own in np.abs(errors) / usual]
+        levels = units.mean(np.sqrt(usual)) * np.min(scores, axis=0) / (units.counts + _FEW)
+        errors = errors / (units.spread(levels) * np.sqrt(usual) + 1e-300)
         self.errors = (errors * np.sqrt(tests.weights)).astype(np.float32)
         self.logs = np.log(deviations / usual).astype(np.float32)
         self.design, self.centres, self.scales = _standardised(tests.features)

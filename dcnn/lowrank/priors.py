@@ -45,9 +45,11 @@ def chain_precision(prior: Prior, positions: Array | None) -> tuple[Array, Array
 
 def row_tightness(prior: Prior, rows: Array, squares: Array) -> Array:
     """A factor on each row's prior precision, which gives the prior heavy tails: the one station
-    that is ten times as busy as the rest must not be shrunk towards them."""
+    that is ten times as busy as the rest must not be shrunk towards them. A tight chain is
+    spared: a row that is looser than its neighbours would no longer lie between them."""
     distances = np.sum((squares - 2 * rows * prior.mean + prior.mean**2) / prior.variance, axis=1)
-    return np.minimum((_TAIL + len(prior.mean)) / (_TAIL + np.maximum(distances, 0)), 1)[:, None]
+    factors = np.minimum((_TAIL + len(prior.mean)) / (_TAIL + np.maximum(distances, 0)), 1)
+    return factors[:, None] ** (1 - prior.correlation)
 
 
 def learn_noise(errors: Array, counts: Array) -> tuple[float, Array]:
