@@ -168,15 +168,20 @@ def test_the_last_days_fold_in_nearly_as_well_as_a_refit(random, columns):
     assert rmse(folded, truth[1500:], gaps[1500:]) < 1.1 * rmse(refit, truth[1500:], gaps[1500:])
 
 
-def test_a_panel_of_countries_gets_no_zero_and_beats_straight_lines(shared_data, random):
+def test_a_panel_of_countries_gets_no_zero_and_beats_straight_lines(shared_data):
     table = pd.read_csv(shared_data / "tables" / "gapminder.csv").set_index(["country", "year"])
     gdp = table.gdp.unstack("country")
-    is_hidden = gdp.notna() & runs(random, gdp.shape, 0.15, 6)
-    given = table.assign(gdp=gdp.mask(is_hidden).unstack())
-    filled = dcnn.complete(given).filled.gdp.unstack("country")
-    lines = gdp.mask(is_hidden).interpolate(limit_direction="both")
-    errors = [rmse(np.log(own), np.log(gdp), is_hidden & lines.notna()) for own in (filled, lines)]
-    assert errors[0] <= errors[1] and filled.min(axis=None) > 0
+    errors = []
+    for random in map(np.random.default_rng, range(3)):
+        is_hidden = gdp.notna() & runs(random, gdp.shape, 0.15, 6)
+        given = table.assign(gdp=gdp.mask(is_hidden).unstack())
+        filled = dcnn.complete(given).filled.gdp.unstack("country")
+        assert filled.min(axis=None) > 0
+        lines = gdp.mask(is_hidden).interpolate(limit_direction="both")
+        scored = is_hidden & lines.notna()
+        errors.append([rmse(np.log(own), np.log(gdp), scored) for own in (filled, lines)])
+    ours, linear = np.mean(errors, axis=0)
+    assert ours <= linear
 
 
 def test_a_column_without_any_value_gets_usable_units_beside_transformed_ones():

@@ -159,9 +159,13 @@ class _Stack:
         scores = [units.total(own) + _FEW * own.mean() for own in np.abs(errors) / usual]
         levels = units.mean(np.sqrt(usual)) * np.min(scores, axis=0) / (units.counts + _FEW)
         errors = errors / (units.spread(levels) * np.sqrt(usual) + 1e-300)
+        self.design, self.centres, self.scales = _standardised(tests.features)
+        # The gate can tell shallow gaps from deep ones, so the deep need not drown them.
+        depths, sizes = self.design[:-1], np.abs(errors[np.argmin(np.sum(errors**2, axis=1))])
+        sizes = np.log(sizes + _FAINT * sizes.mean() + 1e-30)
+        errors = errors / np.exp(np.linalg.lstsq(depths.T, sizes - sizes.mean())[0] @ depths)
         self.errors = (errors * np.sqrt(tests.weights)).astype(np.float32)
         self.logs = np.log(deviations / usual).astype(np.float32)
-        self.design, self.centres, self.scales = _standardised(tests.features)
 
     def learn(self, least_gain: float) -> tuple[list[int], Gate]:
         members = list(range(len(self.errors)))
