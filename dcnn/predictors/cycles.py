@@ -13,6 +13,7 @@ _MOST_SLOTS = 288  # of a day
 _YEARLY_HARMONICS = 4
 _FEWEST_CYCLES = 1.8  # each half of the data must have seen nearly a whole one
 _BLOCKS = 16  # of time, dealt to the two halves in turn
+_EASINGS = 16
 _MOST_SERIES, _PADDING = 32, 8  # in a periodogram
 _BENT = 0.8  # a correlation that so many unrelated blocks reach once in 5,000 times
 _PEAK = 12  # over the power beside it: noise gets there at one frequency in 160,000
@@ -63,14 +64,18 @@ class Term:
         return bins, heights.astype(np.float32)
 
     def bridged(self, effects: Array, is_seen: Array) -> Array:
-        """Flat effects of some series, with straight lines across the slots that have no cell."""
+        """Flat effects of some series, with curves across the slots that have no cell."""
         if self.bins == 1 or is_seen.all():
             return effects
         kinds = 1 + (self.shape == Shape.WEEKEND)
         count = self.bins // kinds
         cycles = np.tile(np.where(is_seen, effects, np.nan).reshape(-1, count, kinds), (1, 3, 1))
         filled = gaps.linear_fill(cycles, 1, np.arange(3.0 * count), np.zeros(1))
-        return filled[:, count:-count].ravel()
+        filled, is_free = filled[:, count:-count], np.isnan(cycles[:, :count])
+        for _ in range(_EASINGS):  # towards a cubic spline, which short bridges reach
+            around = np.pad(filled, [(0, 0), (2, 2), (0, 0)], "wrap")
+            filled = filled - is_free * np.diff(around, 4, axis=1) / 10
+        return filled.ravel()
 
     def halves(self, ticks: Array) -> Array:
         """Which of two halves each tick is in. They are far enough apart to err differently."""

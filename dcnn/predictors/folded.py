@@ -141,5 +141,8 @@ def _learn(trial: Trial, lesson: Lesson, usual: calendar.Calendar) -> Folded | N
     fold = Fold(usual.axis, period, round(period / usual_step(ticks)))
     if min(fold.slots, np.ptp(ticks) / period) < _FEWEST or np.ptp(ticks) / period > len(ticks):
         return None
+    parts = fold.rows(trial.variable)[2]
+    if not np.isin(parts, parts[lesson.sample.index[usual.axis]]).all():
+        return None  # no hidden cell could show that it knows nothing of a slot without cells
     fit = fold.fitter(trial).explore(key := f"{trial.key}/{NAME}").fit
     return Folded(fold, fold.rows(trial.variable)[0], fit, key) if fit.atoms else None

@@ -163,7 +163,7 @@ def three_hourly_reports(random: Generator) -> Scenario:
     values = drift(random, 60, random.integers(1500, 2500), 3)
     hours = np.arange(len(values))[:, None]
     values += 3 * np.sin(hours * np.pi / 12 + random.random(3))
-    return Scenario(hourly(values), np.tile(hours % 3 > 0, 3), most_error=1.1, is_testable=False)
+    return Scenario(hourly(values), np.tile(hours % 3 > 0, 3), most_error=0.95, is_testable=False)
 
 
 @scenario
