@@ -48,12 +48,14 @@ class Blend:
 
     def mix(self, scene: Scene, beliefs: Mapping[str, Belief], features: Features) -> Belief:
         mean, deviation, spread = self.mixed(scene, beliefs, features)
-        bars, widths = self.bars, scene.look_up(self.bars.widths).astype(deviation.dtype)
+        bars, widths = self.bars, scene.look_up(self.bars.widths)
         if not bars.slopes.size:
-            return Belief(mean, deviation * widths)
+            return Belief(mean, deviation * widths.astype(deviation.dtype))
         own = np.clip(signs(mean, deviation, spread, features()), *bars.ends[:, :, None])
-        widths = widths * np.exp(bars.slopes.astype(np.float32) @ own)
-        return Belief(mean, np.minimum(deviation * widths, np.maximum(deviation, bars.ceiling)))
+        # In double precision: either factor alone may be vast.
+        widened = deviation * widths * np.exp(bars.slopes @ own)
+        widened = np.minimum(widened, np.maximum(deviation, bars.ceiling))
+        return Belief(mean, widened.astype(deviation.dtype))
 
     def mixed(
         self, scene: Scene, beliefs: Mapping[str, Belief], features: Features

@@ -23,6 +23,7 @@ from dcnn.predictors.low_rank import JOINT, Convex, LowRank
 from dcnn.predictors.protocol import Belief, Lesson, Predictor, Scene, Trial, scenes
 
 _CELLS_PER_NUMBER = 8  # of the longest dimension's factor
+_FEW_CELLS = 10_000  # on which the next rung costs nothing worth saving
 _FEWEST_TESTS = 10  # hidden cells that can tell candidates apart
 _WHITE = 0.05  # correlation between neighbouring residuals, beyond its standard errors
 _SMOOTH = 0.5  # correlation between an atom's neighbouring rows
@@ -85,7 +86,8 @@ def _climb(study: Study, branch: str) -> _Climbed:
         plain = LowRank.of("glimpse", glimpse := fitter.glimpse("glimpse"))
         cells, largest = fitter.data.observed.max(), fitter.data.observed.argmax()
         # With few cells a row, what the atoms miss cannot be told from noise.
-        if cells > _CELLS_PER_NUMBER * plain.fit.atoms * max(subjects[largest].variable.shape):
+        numbers = plain.fit.atoms * max(subjects[largest].variable.shape)
+        if cells > max(_CELLS_PER_NUMBER * numbers, _FEW_CELLS):
             are_done = [_is_at_noise(s, branch, fitter, plain, v) for v, s in enumerate(subjects)]
             if are_done[largest]:
                 return _Climbed(fitter, plain, plain, set(compress(names, are_done)))

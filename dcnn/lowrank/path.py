@@ -63,11 +63,9 @@ class Path:
         before = state.point
         norm = before.norm.grown(self._growth(before))
         point = self._validated(self.solver.advance(before.iterate, norm, state.steps), norm)
-        best = (
-            point
-            if point.error <= state.best.error * (1 + self.validation.slack(point.iterate.fit))
-            else state.best
-        )
+        # Only `auto` keeps atoms of noise out, so only it can give more the benefit of the doubt.
+        slack = 0 if norm.is_bounded else self.validation.slack(point.iterate.fit)
+        best = point if point.error <= state.best.error * (1 + slack) else state.best
         self.solver.data.driver.show(best.iterate.fit.atoms, best.error)
         # Until the first atom is worth its price, the error cannot fall.
         is_early = not point.iterate.fit.atoms and self._growth(point).max() > 1
@@ -93,6 +91,9 @@ class Path:
         # A unit more of an atom's weight takes the share of observed cells off its slope.
         more = (prices - np.maximum(lowest, (1 - _STRIDE) * prices)) * atoms
         more *= data.problem.sizes / data.observed / np.where(radii > 0, radii, np.inf)
+        # A smaller variable's validation error overstates its noise, and the guess falls short.
+        is_behind = (data.observed < data.observed.max()) & (prices[0] > (1 - _STRIDE) * lowest)
+        more[0, is_behind] = np.inf
         return np.clip(1 + more, *_GROWTH) if iterate.fit.atoms else np.ones_like(radii)
 
     def _validated(self, iterate: Iterate, norm: Norm) -> PathPoint:

@@ -37,7 +37,7 @@ def _on_workers(source: Path, **settings: object) -> tuple[float, float]:
     output = source.with_name("out.zarr")
     run = measuring.complete(source, output, **settings)
     shutil.rmtree(output)
-    return run.stages["write"] - run.stages["convex fit"], run.seconds
+    return run.stages["write"] - run.stages["low-rank fit"], run.seconds
 
 
 def _gain(one: float, two: float) -> str:
