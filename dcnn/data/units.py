@@ -83,6 +83,9 @@ def standardising(
     for is_alike in (kind == own for own in np.unique(kind)):
         usual = np.exp(_additive(np.log(np.where(varies, scale, 1)), varies & is_alike))
         level = usual * _additive(centre / usual, varies & is_alike)
+        if (is_lent := varies & is_alike).any():  # effects that add up can overshoot all slices
+            level = np.clip(level, centre[is_lent].min(), centre[is_lent].max())
+            usual = np.clip(usual, scale[is_lent].min(), scale[is_lent].max())
         centre = np.where(is_alike & ~is_seen, level, centre)
         scale = np.where(is_alike & ~varies, usual, scale)
     ceiling = np.where(is_seen, slices.most(values), centre + _REACH * scale) + 1
