@@ -88,8 +88,9 @@ def _unlimited(model: Fitted, ensemble: Ensemble) -> Ensemble:
 def _adapted(ensemble: Ensemble, item: Prepared, is_new: dict[str, Array]) -> Ensemble:
     """With the units of new slices from their data, and limits that those do not break."""
     survey, old, variable = item.survey, ensemble.limits, item.variable
-    if not item.cells.observed:
-        return ensemble
+    if not item.cells.observed:  # then only the other variables can place its rows
+        has_others = len(ensemble.joint.fit.weights) > 1
+        return ensemble.with_predictors(_if_coupled) if has_others else ensemble
     new = Limits.of(variable, survey, survey.least.shape)
     lowest = np.where(survey.least < old.lowest, new.lowest, old.lowest)
     highest = np.where(survey.most > old.highest, new.highest, old.highest)
@@ -98,6 +99,10 @@ def _adapted(ensemble: Ensemble, item: Prepared, is_new: dict[str, Array]) -> En
         for name, own in ensemble.branches.items()
     }
     return replace(ensemble, branches=branches, limits=replace(old, lowest=lowest, highest=highest))
+
+
+def _if_coupled(branch: str, predictor: Predictor) -> Predictor | None:
+    return predictor if any(len(fit.weights) > 1 for fit in predictor.fits) else None
 
 
 def _rescaled(
