@@ -205,3 +205,13 @@ def test_a_rare_and_vast_kind_of_gap_does_not_take_over_the_holdout():
         variable = replace(variable, positions=(np.arange(77.0), None, np.arange(18.0)))
         hidden = like_gaps(variable, observed, 0.15, random)
         assert 0.1 < hidden.sum() / observed.sum() < 0.23
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_counts_among_zeros_keep_one_unit_and_get_finite_fills(seed):
+    random = np.random.default_rng(seed)
+    rates = np.einsum("a,b,c->abc", *(random.lognormal(-2.5, 1.5, n) for n in (60, 50, 5)))
+    given = xr.DataArray(random.poisson(rates).astype(float), dims=("a", "b", "c"), name="x")
+    result = dcnn.complete(given.where(random.random(given.shape) < 0.6))
+    assert "slices" not in result.summary["variables"]["x"]
+    assert np.isfinite(result.dataset[["x", "x_std"]].to_dataarray()).all()

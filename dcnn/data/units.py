@@ -16,6 +16,7 @@ _LONGEST_ORDERED = 64  # a longer run of numbers or dates is no list of quantiti
 # By what factor slices must differ. Scaling hides a slice's size from its neighbours and from
 # coupled variables, and an empty slice has no scale. Where that matters, it takes a gross one.
 _UNLIKE, _GROSSLY_UNLIKE = 4, 12
+_VARIED = 0.1  # of a slice's cells. Among zeros, a spread only tells how often a count fell there
 _BULK, _REACH = 0.98, 3  # a value is wild if it lies 3 times as far out as 98% of the others
 
 
@@ -59,6 +60,7 @@ def _unlikeness(
     """Above 1 if the slices along `axis` have units of their own."""
     mean, deviation, _ = slices.standardise(scores)
     known = (slices.counts >= FEWEST_CELLS / 2) & (deviation > 0)
+    known &= slices.mean(scores != np.median(scores)) > _VARIED
     if known.sum() < 2:
         return 0
     low, high = np.quantile(deviation[known], [0.05, 0.95], method="nearest")

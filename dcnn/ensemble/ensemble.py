@@ -25,6 +25,8 @@ from dcnn.ensemble.support import Support
 from dcnn.predictors.low_rank import JOINT, LowRank
 from dcnn.predictors.protocol import Belief, Predictor, Scene
 
+_LEAST_DEVIATION = 1e-6  # float32's rounding. Exact fills, as among zeros, would take it to 0
+
 
 @record
 class Branch:
@@ -216,7 +218,8 @@ class Ensemble:
 
 
 def in_units(scaling: Scaling, scene: Scene, belief: Belief) -> Belief:
-    return Belief(*Scaling(*map(scene.look_up, vars(scaling).values())).backward(*belief))
+    own = Scaling(*map(scene.look_up, vars(scaling).values()))
+    return Belief(*own.backward(belief.mean, np.maximum(belief.deviation, _LEAST_DEVIATION)))
 
 
 def agreed(

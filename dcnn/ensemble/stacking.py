@@ -164,6 +164,7 @@ class _Stack:
         depths, sizes = self.design[:-1], np.abs(errors[np.argmin(np.sum(errors**2, axis=1))])
         sizes = np.log(sizes + _FAINT * sizes.mean() + 1e-30)
         errors = errors / np.exp(np.linalg.lstsq(depths.T, sizes - sizes.mean())[0] @ depths)
+        errors = np.clip(errors, -1e6, 1e6)  # beside a member that is all but exact
         self.errors = (errors * np.sqrt(tests.weights)).astype(np.float32)
         self.logs = np.log(deviations / usual).astype(np.float32)
 
