@@ -215,3 +215,15 @@ def test_counts_among_zeros_keep_one_unit_and_get_finite_fills(seed):
     result = dcnn.complete(given.where(random.random(given.shape) < 0.6))
     assert "slices" not in result.summary["variables"]["x"]
     assert np.isfinite(result.dataset[["x", "x_std"]].to_dataarray()).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_counts_among_zeros_are_not_taken_for_bad_readings(seed, tmp_path):
+    random = np.random.default_rng(seed)
+    rates = np.einsum("ar,br,cr->abc", *(random.gamma(0.15, 1, (n, 4)) for n in (70, 50, 20)))
+    rates, gaps = 0.05 * rates / rates.mean(), random.random(rates.shape) < 0.4
+    given = xr.DataArray(random.poisson(rates).astype(float), dims=("a", "b", "c"), name="x")
+    result = dcnn.complete(given.where(~gaps), model=tmp_path / "m.nc")
+    folded = dcnn.load_model(tmp_path / "m.nc").complete(given.where(~gaps), along="a")
+    for filled in (result.filled.x, folded.filled.x):
+        assert rmse(filled, rates, gaps) < 0.5 * rates[gaps].std()

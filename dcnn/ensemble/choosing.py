@@ -14,7 +14,7 @@ from dcnn.ensemble.limits import Limits, dry_below
 from dcnn.ensemble.search import Findings
 from dcnn.ensemble.stacking import by_coverage, by_variance, learn_blend
 from dcnn.ensemble.study import BRANCHES
-from dcnn.predictors.low_rank import JOINT
+from dcnn.predictors.low_rank import CONVEX, JOINT
 from dcnn.predictors.protocol import Belief, Scene
 
 _FREE_CELLS = 3e5  # below this size a member costs nothing worth saving
@@ -84,7 +84,9 @@ def _learn(exam: Exam, said: Said, limits: Limits, has_neighbours: bool) -> _Lea
     blends, beliefs = {}, {}
     for branch, own in said.items():
         tests = exam.tests(subject.scaled(branch, cells).values, has_neighbours)
-        blends[branch] = learn_blend(tests, tuning(own), least_gain, by_variance, True)
+        safest = CONVEX if CONVEX in own else JOINT
+        members = tuning({safest: own[safest], **own})
+        blends[branch] = learn_blend(tests, members, least_gain, by_variance, True)
         mixed = blends[branch].mix(scene, own, features)
         beliefs[branch] = in_units(subject.scalings[branch], scene, mixed)
     beliefs = agreed(variable, limits, scene, beliefs)

@@ -63,7 +63,7 @@ class Exam:
         weights /= weights.mean() if len(weights) else 1
         scene = Scene(self.subject.variable, slices.cells.index)
         units = Slices(slices.cells, self.subject.scaling.scale.shape)
-        return Tests(scene, slices, units, features, weights, stamps)
+        return Tests(scene, slices, units, features, weights, stamps, self.subject.worth)
 
     def weights(self, which: Array) -> Array:
         """With which some scored cells stand for the real gaps."""

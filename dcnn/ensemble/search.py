@@ -15,6 +15,7 @@ from dcnn.engine.scheduler import Graph, literal, run_each, shared
 from dcnn.ensemble.agenda import Agenda
 from dcnn.ensemble.screen import Screen
 from dcnn.ensemble.study import BRANCHES, Study, Subject
+from dcnn.lowrank.bayes import CHEAP_CELLS
 from dcnn.lowrank.fitting import Fitter
 from dcnn.lowrank.likelihoods import TAIL
 from dcnn.lowrank.posterior import posterior_of
@@ -23,7 +24,6 @@ from dcnn.predictors.low_rank import JOINT, Convex, LowRank
 from dcnn.predictors.protocol import Belief, Lesson, Predictor, Scene, Trial, scenes
 
 _CELLS_PER_NUMBER = 8  # of the longest dimension's factor
-_FEW_CELLS = 10_000  # on which the next rung costs nothing worth saving
 _FEWEST_TESTS = 10  # hidden cells that can tell candidates apart
 _WHITE = 0.05  # correlation between neighbouring residuals, beyond its standard errors
 _SMOOTH = 0.5  # correlation between an atom's neighbouring rows
@@ -87,7 +87,7 @@ def _climb(study: Study, branch: str) -> _Climbed:
         cells, largest = fitter.data.observed.max(), fitter.data.observed.argmax()
         # With few cells a row, what the atoms miss cannot be told from noise.
         numbers = plain.fit.atoms * max(subjects[largest].variable.shape)
-        if cells > max(_CELLS_PER_NUMBER * numbers, _FEW_CELLS):
+        if cells > max(_CELLS_PER_NUMBER * numbers, CHEAP_CELLS):
             are_done = [_is_at_noise(s, branch, fitter, plain, v) for v, s in enumerate(subjects)]
             if are_done[largest]:
                 return _Climbed(fitter, plain, plain, set(compress(names, are_done)))
@@ -103,6 +103,8 @@ def _climb(study: Study, branch: str) -> _Climbed:
 def _is_at_noise(subject: Subject, branch: str, fitter: Fitter, joint: LowRank, v: int) -> bool:
     """Whether the atoms ended well above the noise, and neighbours have nothing to add."""
     variable, fit = subject.variable, joint.fit
+    if subject.is_sparse:  # the noise is that of the zeros alone
+        return False
     is_ended = joint.ending.stop == Stop.CONVERGED or fitter.job.options.rank == fit.atoms
     if not (
         is_ended and ends_above_noise(fit, fitter.data.observed * posterior_of(fit).noise_levels)[v]
@@ -172,9 +174,8 @@ def _try_candidates(
     is_whole = (
         subject.part is subject.whole and len(subject.part.sample(1)) == subject.part.cells.observed
     )
-    trial = Trial(
-        f"{branch}/{job.number(variable)}", variable, fitter, lambda: lesson, volume, is_whole
-    )
+    key = f"{branch}/{job.number(variable)}"
+    trial = Trial(key, variable, fitter, lambda: lesson, volume, is_whole, subject.is_sparse)
     agenda = Agenda.of(job, trial, joint, len(subject.scalings))
     graph: Graph = {}
     (kept,) = job.engine.keep(graph, [shared(graph, "lesson", lesson).key])

@@ -20,6 +20,9 @@ _TRUST = 0.5  # and as this power of the inverse of its own deviation
 _LEEWAY = (1.0, 0.4, 0.5, 0.3)
 _NEGLIGIBLE = 0.02  # a weight that does not pay for its member's work
 _FAINT = 0.05  # of the mean error. Exact fills, as of nights, would else make all slopes vast
+_QUIET = (
+    0.5  # of a unit's deviation. Where members claim less, as among zeros, errors count no more
+)
 _RARE = 0.002  # the share of the errors, at either end, that set no limit and no scale
 _STEPS = 40  # of the search for a gate; more change no fill
 _TAIL = 5  # degrees of freedom of the errors, when their scale is learnt
@@ -35,11 +38,19 @@ class Tests:
     features: Array  # (features, cells); none for predictors without neighbours
     weights: Array  # with which they stand for the real gaps
     stamps: Array
+    worth: float  # of a cell in telling means apart, if that of a Gaussian one is 1
 
     @cached_property
     def evidence(self) -> float:
         """As how many independent tests they count. The errors in one stamp go together."""
         return float(len(self.weights) ** 2 / np.sum(np.bincount(self.stamps, self.weights) ** 2))
+
+    @cached_property
+    def is_telling(self) -> Array:
+        """The cells that tell how large an error is usual: among zeros, the few others."""
+        values = self.units.cells.values
+        differs = values != self.units.spread(self.units.quantile(values, 0.5))
+        return differs if differs.any() else ~differs
 
     def pooled(self, values: Array) -> Array:
         """Each slice's weighted mean, pulled towards that of all."""
@@ -146,25 +157,32 @@ def _widening(tests: Tests, own: Array, scores: Array) -> Array | None:
     return slopes / scales if is_real else None
 
 
+def _comparable(tests: Tests, errors: Array, usual: Array, depths: Array) -> Array:
+    """Errors (members, cells) on one scale, so that no cell, unit or depth drowns the rest."""
+    units, telling = tests.units, tests.is_telling
+    usual = np.maximum(usual, _QUIET * units.spread(np.sqrt(units.mean(usual**2))))
+    best = np.abs(errors).min(axis=0) / usual
+    errors = errors / np.maximum(best / (_WILD * np.quantile(best[telling], 0.9) + 1e-30), 1)
+    # Noisy cells count more than quiet ones, as in an RMSE, but less than in proportion.
+    # Each unit counts alike. One lucky fill must not make a small slice's usual error tiny.
+    scores = [units.total(own) + _FEW * own.mean() for own in np.abs(errors) / usual]
+    levels = units.mean(np.sqrt(usual)) * np.min(scores, axis=0) / (units.counts + _FEW)
+    errors = errors / (units.spread(levels) * np.sqrt(usual) + 1e-300)
+    # The gate can tell shallow gaps from deep ones, so the deep need not drown them.
+    sizes = np.abs(errors[np.argmin(np.sum(errors**2, axis=1))])
+    sizes = np.log(sizes + _FAINT * sizes.mean() + 1e-30)
+    errors = errors / np.exp(np.linalg.lstsq(depths.T, sizes - sizes.mean())[0] @ depths)
+    return np.clip(errors, -1e6, 1e6)  # beside a member that is all but exact
+
+
 class _Stack:
     """The gate whose mixture has the least squared error, as far as the evidence bears it out."""
 
     def __init__(self, tests: Tests, errors: Array, deviations: Array) -> None:
-        self.tests, units = tests, tests.units
-        # Noisy cells count more than quiet ones, as in an RMSE, but less than in proportion.
-        usual = np.exp(np.log(deviations).mean(axis=0))
-        best = np.abs(errors).min(axis=0) / usual
-        errors = errors / np.maximum(best / (_WILD * np.quantile(best, 0.9) + 1e-30), 1)
-        # Each unit counts alike. One lucky fill must not make a small slice's usual error tiny.
-        scores = [units.total(own) + _FEW * own.mean() for own in np.abs(errors) / usual]
-        levels = units.mean(np.sqrt(usual)) * np.min(scores, axis=0) / (units.counts + _FEW)
-        errors = errors / (units.spread(levels) * np.sqrt(usual) + 1e-300)
+        self.tests = tests
         self.design, self.centres, self.scales = _standardised(tests.features)
-        # The gate can tell shallow gaps from deep ones, so the deep need not drown them.
-        depths, sizes = self.design[:-1], np.abs(errors[np.argmin(np.sum(errors**2, axis=1))])
-        sizes = np.log(sizes + _FAINT * sizes.mean() + 1e-30)
-        errors = errors / np.exp(np.linalg.lstsq(depths.T, sizes - sizes.mean())[0] @ depths)
-        errors = np.clip(errors, -1e6, 1e6)  # beside a member that is all but exact
+        usual = np.exp(np.log(deviations).mean(axis=0))
+        errors = _comparable(tests, errors, usual, self.design[:-1])
         self.errors = (errors * np.sqrt(tests.weights)).astype(np.float32)
         self.logs = np.log(deviations / usual).astype(np.float32)
 
@@ -210,10 +228,11 @@ class _Stack:
         widths = [1, len(self.design), slices.counts.size]
         leeway = np.append(np.tile(np.repeat(_LEEWAY[:3], widths), len(members)), _LEEWAY[3])
         table = np.zeros((len(members), sum(widths)))
-        table[:, 0] = -_FAVOUR * np.log(np.mean(errors**2, axis=1) + 1e-30)
-        # A handful of cells is too few to overrule the first member, which is the joint fit.
-        table[0, 0] += (members[0] == 0) * 2 * _BORROWED / errors.shape[1]
-        start = np.append(table, _TRUST)
+        cells = errors.shape[1] * self.tests.worth
+        table[:, 0] = -min(_FAVOUR, cells / 2) * np.log(np.mean(errors**2, axis=1) + 1e-30)
+        # A handful of cells is too few to overrule the first member, which is the safest.
+        table[0, 0] += (members[0] == 0) * 2 * _BORROWED / cells
+        start, evidence = np.append(table, _TRUST), self.tests.evidence * self.tests.worth
 
         def logits_at(numbers: Array) -> Array:
             offsets, slopes, own, trust = self._split(numbers.astype(np.float32), len(members))
@@ -228,14 +247,12 @@ class _Stack:
             weights = softmax(logits_at(start + leeway * steps))
             mixed = np.sum(weights * errors, axis=0)
             total = float(mixed @ mixed) + 1e-30
-            pulls = weights * (errors - mixed) * (mixed * np.float32(self.tests.evidence / total))
+            pulls = weights * (errors - mixed) * (mixed * np.float32(evidence / total))
             by_slice = np.array([slices.total(row).ravel() for row in pulls])
             gradient = np.append(
                 np.c_[by_slice.sum(axis=1), pulls @ self.design.T, by_slice], -np.vdot(pulls, logs)
             )
-            return (
-                self.tests.evidence * np.log(total) + steps @ steps
-            ) / 2, leeway * gradient + steps
+            return (evidence * np.log(total) + steps @ steps) / 2, leeway * gradient + steps
 
         steps = minimize(
             objective, 0 * start, jac=True, method="L-BFGS-B", options={"maxfun": _STEPS}

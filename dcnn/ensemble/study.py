@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+import numpy as np
+
 from dcnn.core.cells import Cells
 from dcnn.core.moving import Move
 from dcnn.core.problem import Problem, Variable
@@ -12,8 +14,10 @@ from dcnn.data.bundles import among
 from dcnn.data.excerpts import Excerpt
 from dcnn.data.holdout import Holdout, hold_out
 from dcnn.data.preparing import Prepared
+from dcnn.data.slices import Slices
 from dcnn.data.subsets import rung_sizes
 from dcnn.data.training import TrainingSet
+from dcnn.data.units import tamed
 from dcnn.data.windows import Window, some_gaps
 from dcnn.engine.job import Job
 from dcnn.lowrank.fitting import Fitter
@@ -45,6 +49,21 @@ class Subject:
     @cached_property
     def windows(self) -> list[Window]:
         return [window.without(self.holdout.hidden) for window in self.seen]
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether most cells have one value, as counts of rare events do."""
+        values = self.part.survey.sample.values
+        return bool(np.mean(values == np.median(values)) > 0.5)
+
+    @cached_property
+    def worth(self) -> float:
+        """Of a cell as a test. Among zeros, a few large values hold most of the squared error."""
+        if not self.is_sparse:
+            return 1.0
+        sample = self.scaling.scaled(self.part.survey.sample)
+        squares = tamed(Slices.along(sample, []), sample.values.astype(np.float64)) ** 2
+        return min(3 * squares.mean() ** 2 / np.mean(squares**2), 1) if squares.any() else 1.0
 
     @property
     def tested_share(self) -> float:

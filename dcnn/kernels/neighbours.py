@@ -139,6 +139,16 @@ def _form(forms: Array, curve: int, x: float, y: float, z: float) -> float:
     return abs(own + forms[curve, 3] * x * y + forms[curve, 4] * x * z + forms[curve, 5] * y * z)
 
 
+@inlined
+def _curve(curve: int, form: float) -> tuple[float, float]:
+    """A Gaussian, a Cauchy or an exponential curve: its height, and its slope by the form."""
+    if curve == 1:
+        return 1 / (1 + form), -1 / (1 + form) ** 2
+    x = min(form if curve == 0 else np.sqrt(form), 1e3)
+    height = _decay(x)
+    return height, -height / ((1 + x / 64) * (1.0 if curve == 0 else 2 * x + 1e-12))
+
+
 @kernel
 def _condition(lags: Array, forms: Array, sills: Array, root: Array, weights: Array) -> None:
     """The Cholesky `root` of the covariance of the neighbours and, last, the cell, whose lag is 0;
@@ -150,9 +160,9 @@ def _condition(lags: Array, forms: Array, sills: Array, root: Array, weights: Ar
                 x, y = lags[a, 0, lane] - lags[b, 0, lane], lags[a, 1, lane] - lags[b, 1, lane]
                 z = lags[a, 2, lane] - lags[b, 2, lane]
                 rest[lane] = (
-                    sills[0, lane] * _decay(min(_form(forms, 0, x, y, z), 1e3))
-                    + sills[1, lane] / (1 + _form(forms, 1, x, y, z))
-                    + sills[2, lane] * _decay(min(np.sqrt(_form(forms, 2, x, y, z)), 1e3))
+                    sills[0, lane] * _curve(0, _form(forms, 0, x, y, z))[0]
+                    + sills[1, lane] * _curve(1, _form(forms, 1, x, y, z))[0]
+                    + sills[2, lane] * _curve(2, _form(forms, 2, x, y, z))[0]
                 )
             for c in range(b):
                 for lane in range(len(rest)):
@@ -345,15 +355,7 @@ def _curves(products: Array, forms: Array, sills: Array, heights: Array, slopes:
         for term in range(PRODUCTS):
             for lane in range(slopes.shape[1]):
                 slopes[curve, lane] += forms[curve, term] * products[term, lane]
-    for lane in range(slopes.shape[1]):
-        q = min(abs(slopes[0, lane]), 1e3)
-        heights[0, lane] = sills[0, lane] * _decay(q)
-        slopes[0, lane] = -heights[0, lane] / (1 + q / 64)
-    for lane in range(slopes.shape[1]):
-        q = abs(slopes[1, lane])
-        heights[1, lane] = sills[1, lane] / (1 + q)
-        slopes[1, lane] = -heights[1, lane] / (1 + q)
-    for lane in range(slopes.shape[1]):
-        r = min(np.sqrt(abs(slopes[2, lane])), 1e3)
-        heights[2, lane] = sills[2, lane] * _decay(r)
-        slopes[2, lane] = -heights[2, lane] / ((1 + r / 64) * (2 * r + 1e-12))
+        for lane in range(slopes.shape[1]):
+            height, slope = _curve(curve, abs(slopes[curve, lane]))
+            heights[curve, lane] = sills[curve, lane] * height
+            slopes[curve, lane] = sills[curve, lane] * slope

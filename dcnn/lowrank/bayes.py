@@ -22,7 +22,8 @@ from dcnn.lowrank.pruning import pruned
 from dcnn.lowrank.refine import row_system
 
 _CHAIN_SWEEPS = 4
-_CHEAP_CELLS, _MOST_URGENT = 10_000, 5  # a pass over so few is free, so they may settle further
+CHEAP_CELLS = 10_000  # passes over so few cost nothing worth saving
+_MOST_URGENT = 5  # times as far, that so few cells may settle
 _SETTLED = 0.002  # how far a pass may move the fit: squared, and in units of its own doubt
 _DRAG = 2e-5  # towards the last estimate: float32 sums can leave a system just short of definite
 
@@ -81,7 +82,7 @@ class Bayes:
     def _urgency(self) -> Array:
         """Per variable and row. A small one settles slowly, and must not keep a large one read."""
         cells, rows = self.data.observed, [sum(v.shape) for v in self.data.problem.variables]
-        return np.minimum((cells + _CHEAP_CELLS) / cells.max(), _MOST_URGENT) / rows
+        return np.minimum((cells + CHEAP_CELLS) / cells.max(), _MOST_URGENT) / rows
 
 
 def updated(fit: Fit, dim: str, moments: dict[int, Moments], learns_noise: bool) -> Fit:

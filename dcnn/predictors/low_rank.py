@@ -18,9 +18,10 @@ from dcnn.lowrank.fitting import Ending, Fitter, work_of_a_pass
 from dcnn.lowrank.folding import with_new_rows
 from dcnn.lowrank.frank_wolfe import ConvexState
 from dcnn.lowrank.growth import Grown
-from dcnn.predictors.protocol import Candidate, Lesson, Scene, Surface, Trial
+from dcnn.predictors.protocol import Candidate, Scene, Surface, Trial
 
 JOINT, FEW, FEWER = "low rank", "low rank, few atoms", "low rank, fewest atoms"
+CONVEX = "low rank, convex"
 _NS_PER_SWEEP = 0.15  # and per multiply-add of one pass
 
 
@@ -88,19 +89,43 @@ class Convex(LowRank):
         return LowRank(state.fit, key, Ending(state.stop, trace=state.trace))
 
 
+@record
+class LeastSquares(Convex):
+    """The convex fit as one predictor among others: with noise, and a prior for new rows."""
+
+    @classmethod
+    def fitted(cls, key: str, fitter: Fitter) -> "LeastSquares":
+        convex = Convex.fitted(key, fitter)
+        fit = posterior.with_posterior(convex.fit, np.asarray(convex.state.errors))
+        return cls(fit, key, Ending(None), convex.state, convex.cells)
+
+    def refitted(self, trial: Trial) -> LowRank:
+        alone = replace(trial, fitter=trial.fitter.only(self.fit.problem.names))
+        convex = Convex.refitted(self, alone)
+        fit = posterior.with_posterior(convex.fit, np.asarray(self.state.errors))
+        return LowRank(fit, convex.key, self.ending)
+
+
 def candidates(trial: Trial, joint: LowRank) -> Iterator[Candidate]:
     fitter, name = trial.fitter.only([trial.variable.name]), trial.variable.name
     alone, cells = posterior.restricted(joint.fit, name), fitter.data.observed
     strongest = np.argsort(-alone.energies()[0], kind="stable")
 
-    def candidate(title: str, atoms: int, sweeps: int, fit: Callable[[str], Grown]) -> Candidate:
-        def learn(lesson: Lesson, _: None) -> LowRank:
-            key = f"{trial.key}/{title}"
-            return LowRank.of(key, replace(fit(key), stop=None))
-
+    def offer(title: str, atoms: int, sweeps: int, fit: Callable[[str], LowRank]) -> Candidate:
         cost = _NS_PER_SWEEP * sweeps * work_of_a_pass(cells.sum(), atoms)
-        return Candidate(title, "bayes", cost, learn, is_task=False)
+        return Candidate(
+            title, "bayes", cost, lambda *_: fit(f"{trial.key}/{title}"), is_task=False
+        )
 
+    def candidate(title: str, atoms: int, sweeps: int, grow: Callable[[str], Grown]) -> Candidate:
+        return offer(
+            title, atoms, sweeps, lambda key: LowRank.of(key, replace(grow(key), stop=None))
+        )
+
+    # Among zeros, the refit takes the few other values for bad readings, or for noise. The convex
+    # fit cannot take on the rows that an excerpt leaves out.
+    if trial.is_sparse and trial.variable.shape == fitter.job.problem[name].shape:
+        yield offer(CONVEX, alone.atoms, 30, partial(LeastSquares.fitted, fitter=fitter))
     # Long gaps are often safer with few atoms, which also leave more for the neighbours to tell.
     for title, divisor in ((FEW, 3), (FEWER, 8)):
         if atoms := alone.atoms // divisor:

@@ -99,6 +99,7 @@ class Trial:
     make_lesson: Callable[[], Lesson]
     volume: int = 0  # the cells of the lesson's windows or, if it has none, of its sample
     is_whole: bool = True  # its sample is all the cells
+    is_sparse: bool = False  # most of its cells have one value
     # For a refit: the index of some gaps, and the share of the cells that the tested fits had.
     gaps: Array | None = None
     tested: float = 1.0
