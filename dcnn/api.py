@@ -59,7 +59,8 @@ class Model(Fitted):
             raise TypeError(
                 f"Fold-in has no setting {min(unknown)!r}. It has: {', '.join(READING)}."
             )
-        options, _ = sort_keywords(settings | {"index": settings.get("index") or self.index})
+        own = {key: settings.get(key) or getattr(self, key) for key in ("index", "timezone")}
+        options, _ = sort_keywords(settings | own)
         opened = open_inputs(inputs, options, notes.append, self.groups)
         destination = (
             None if output is None else Destination.of(os.fspath(output), opened, overwrite)
@@ -202,6 +203,7 @@ def _model(
         {name: outcome.ensemble for name, outcome in outcomes.items()},
         tuple(dict.fromkeys(group for table in tables for group in table.groups)),
         tuple(options.index or dict.fromkeys(n for table in tables for n in table.sheet.index)),
+        options.timezone,
     )
 
 

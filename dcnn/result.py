@@ -10,6 +10,7 @@ import xarray as xr
 
 from dcnn.core.errors import InputError
 from dcnn.io import formats, outputs, placing
+from dcnn.io.arrays.trees import leaf
 from dcnn.io.describing import SUFFIXES
 from dcnn.io.reading import Input
 from dcnn.model.fitted import Fitted
@@ -51,10 +52,11 @@ class Result(Generic[M]):
         if table := self._table:
             added = [name + suffix for name in table.filled_columns for suffix in SUFFIXES]
             return self._frame(table).drop(columns=added)
-        filled = self.dataset.drop_vars([n + suffix for n in self.names for suffix in SUFFIXES])
+        filled = self._arrays.drop_vars([n + suffix for n in self.names for suffix in SUFFIXES])
         filled = filled.copy()
         for name in self.names:
-            if own := filled[name].attrs.pop("ancillary_variables").split(f"{name}_std")[0].strip():
+            listed = filled[name].attrs.pop("ancillary_variables")
+            if own := listed.rpartition(leaf(name) + SUFFIXES[0])[0].strip():
                 filled[name].attrs["ancillary_variables"] = own
         return filled
 
@@ -116,6 +118,12 @@ class Result(Generic[M]):
         first, *others = outputs.pieces(self.inputs)
         return None if others else first.table
 
+    @property
+    def _arrays(self) -> xr.Dataset:
+        """A lone ragged input comes back ragged."""
+        first, *others = self.inputs
+        return self.per_input[0] if first.ragged and not others else self.dataset
+
     def _frame(self, table: "Table") -> pd.DataFrame:
         from dcnn.io.tables import filling
 
@@ -125,7 +133,8 @@ class Result(Generic[M]):
         if table := self._table:
             names = {name + suffix: name for name in table.filled_columns}
             return self._frame(table)[list(names)].rename(columns=names)
-        return xr.Dataset({name: self.dataset[name + suffix] for name in self.names})
+        arrays = self._arrays
+        return xr.Dataset({name: arrays[name + suffix] for name in self.names})
 
 
 def _ending_in(path: Path, *suffixes: str) -> Path:

@@ -22,7 +22,7 @@ from runs import (
 import dcnn
 from dcnn.data.training import TrainingSet
 from dcnn.engine import workspace
-from dcnn.io import writing
+from dcnn.io.arrays import writing
 from dcnn.jobs import session
 
 

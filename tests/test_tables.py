@@ -10,7 +10,7 @@ from dcnn.core.cells import Cells
 from dcnn.core.options import Options
 from dcnn.io.describing import describe
 from dcnn.io.reading import open_inputs
-from dcnn.io.tables import sheets
+from dcnn.io.tables import records
 
 QUICK = {"until": "convex", "rank": 2}
 FLAGS = ("--until", "convex", "--rank", 2, "--quiet")
@@ -42,7 +42,7 @@ def read(text, tmp_path, **settings):
 
 @pytest.mark.parametrize("dialect", [{}, {"sep": ";", "decimal": ","}, {"sep": "\t"}])
 def test_a_table_comes_back_as_the_same_table(cli, tmp_path, monkeypatch, dialect):
-    monkeypatch.setattr(sheets, "BATCH_CELLS", 100)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 1000)
     source, output = tmp_path / "in.csv", tmp_path / "out.csv"
     sensors().sample(frac=1, random_state=0).to_csv(source, index=False, **dialect)
     assert cli("complete", source, "--index", "site,time", "-o", output, *FLAGS).returncode == 0
@@ -131,7 +131,7 @@ def test_words_sentinels_and_poor_rows_become_gaps(tmp_path):
 
 
 def test_calendar_columns_are_one_axis_and_freq_inserts_rows_in_place(tmp_path, monkeypatch):
-    monkeypatch.setattr(sheets, "BATCH_CELLS", 100)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 1000)
     frame = sensors()
     parts = {part: getattr(frame.time.dt, part) for part in ("year", "month", "day", "hour")}
     whole = frame.drop(columns="time").assign(**parts)

@@ -9,7 +9,7 @@ from dcnn.core.errors import InputError
 from dcnn.core.options import NORMS, ROWS, STAGES, TRANSFORMS
 from dcnn.core.version import __version__
 
-_INPUTS = "netCDF, zarr, CSV, TSV, Parquet or .tns; a folder or a pattern stands for its files"
+_INPUTS = "netCDF, zarr, CSV, TSV, Parquet, .xlsx or .tns, or a folder or pattern of such files"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -86,6 +86,8 @@ def _reading(parser: argparse.ArgumentParser) -> None:
     add("--rows", choices=ROWS, help="union adds the rows that only other inputs have")
     add("--decimal", metavar=".|,", help="the decimal mark, where the file leaves a doubt")
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y, likewise")
+    add("--timezone", metavar="ZONE", help="of local times, such as Europe/Berlin")
+    add("--sheet", metavar="NAME", help="of a workbook that holds several tables")
 
 
 def _prediction(parser: argparse.ArgumentParser) -> None:
@@ -101,7 +103,9 @@ def _prediction(parser: argparse.ArgumentParser) -> None:
 
 def _output(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("output")
-    group.add_argument("-o", "--output", help="ends in .zarr, .nc, .csv or .parquet, or in /")
+    group.add_argument(
+        "-o", "--output", help="ends in .zarr, .nc, .csv, .parquet or .xlsx, or in /"
+    )
     group.add_argument("--model", metavar="PATH", help="save the model, for `dcnn predict`")
     group.add_argument("--report", metavar="PATH.html", help="write a page of evidence")
     group.add_argument("--report-details", action="store_true", help="show individuals in it")

@@ -2,6 +2,7 @@
 
 import operator
 import re
+import zoneinfo
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from math import inf, isfinite, nan
@@ -14,7 +15,10 @@ NORMS = ("auto", "ccp-1", "ccp-2", "ccp-3", "ccp-4")
 STAGES = ("convex", "bayes", "local")
 TRANSFORMS = ("none", "sqrt", "log", "angle")
 ROWS = ("own", "union")
-READING = ("valid_where", "na_values", "freq", "index", "rows", "decimal", "date_format")
+READING = (
+    *("valid_where", "na_values", "freq"),
+    *("index", "rows", "decimal", "date_format", "timezone", "sheet"),
+)
 MOST_ATOMS = 256
 
 _COMPARISONS = {
@@ -76,6 +80,8 @@ class Options:
     rows: str = "own"
     decimal: str | None = None
     date_format: str | None = None
+    timezone: str | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("var", "exclude", "predictor", "valid_where"):
@@ -95,6 +101,10 @@ class Options:
         _one_of("--until", self.last_stage, STAGES)
         for transform in self.transform.values():
             _one_of("--transform", transform, TRANSFORMS)
+        if self.timezone is not None and self.timezone not in zoneinfo.available_timezones():
+            raise InputError(
+                f"--timezone takes a name such as Europe/Berlin or UTC, not {self.timezone!r}."
+            )
         if not isinstance(self.seed, Integral):
             raise InputError(f"--seed must be a whole number, not {self.seed!r}.")
         if self.rank is not None and self.rank not in range(1, MOST_ATOMS + 1):

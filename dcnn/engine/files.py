@@ -3,11 +3,12 @@
 import os
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import fsspec
 from fsspec import AbstractFileSystem
-from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from dcnn.core.errors import InputError
 
@@ -26,7 +27,9 @@ class Place:
     @classmethod
     def of(cls, name: str) -> "Place":
         if not is_remote(name):
-            return cls(LocalFileSystem(), os.path.abspath(name.removeprefix("file://")))
+            return cls(
+                LocalFileSystem(), make_path_posix(os.path.abspath(name.removeprefix("file://")))
+            )
         url = urlsplit(name)
         if "@" in url.netloc or url.query:  # it would reach logs and messages
             raise InputError(
@@ -58,8 +61,13 @@ class Place:
         return self.fs.isdir(self.path)
 
     def is_inside(self, other: "Place") -> bool:
-        own, outer = (os.path.realpath(p.path) if p.is_local else str(p) for p in (self, other))
-        return f"{own}/".startswith(f"{outer.rstrip('/')}/")
+        """Also under another name, as on a disk that ignores letter case."""
+        if not (self.is_local and other.is_local):
+            return f"{self}/".startswith(f"{str(other).rstrip('/')}/")
+        own, outer = (Path(place.path).resolve() for place in (self, other))
+        if outer.exists():
+            return any(path.exists() and path.samefile(outer) for path in (own, *own.parents))
+        return Path(str(own).casefold()).is_relative_to(str(outer).casefold())
 
     def files(self) -> list[str]:
         """The names of all files below this folder, counted from it."""
@@ -91,8 +99,9 @@ class Place:
 
     def sync(self) -> None:
         """Wait until this file, or this folder's list of names, would survive a power cut."""
-        if self.is_local and self.exists():
-            descriptor = os.open(self.path, os.O_RDONLY)
+        is_windows = os.name == "nt"  # which flushes no folder, and no file that is open to read
+        if self.is_local and self.exists() and not (is_windows and self.is_folder()):
+            descriptor = os.open(self.path, os.O_RDWR if is_windows else os.O_RDONLY)
             try:
                 os.fsync(descriptor)
             finally:

@@ -35,7 +35,8 @@ def _file_lock(lock: Place) -> Iterator[None]:
     try:
         yield
     finally:
-        lock.remove()
+        with suppress(PermissionError):  # Windows deletes no open file; there, releasing does
+            lock.remove()
         held.release()
 
 

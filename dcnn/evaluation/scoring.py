@@ -17,6 +17,7 @@ from dcnn.ensemble.ensemble import errors_of
 from dcnn.ensemble.stacking import Z90
 from dcnn.evaluation.baselines import mean_fill
 from dcnn.evaluation.hiding import WAYS, hidden_cells, masked_cells
+from dcnn.io.arrays.packing import CODING, unpacked_attrs
 from dcnn.io.describing import Description, describe
 from dcnn.io.matching import merge
 from dcnn.io.reading import open_inputs
@@ -52,6 +53,8 @@ def evaluate(
     dataset, truths, hidden = description.dataset.copy(), {}, {}
     for name in (name for name, role in description.roles.items() if role == FILL):
         array = dataset[name].copy(data=np.asarray(description.values[name]))
+        array.attrs = unpacked_attrs(dataset[name], array.dtype)
+        array.encoding = {k: v for k, v in array.encoding.items() if k not in (*CODING, "dtype")}
         if mask is None:
             member, problem = description.layout.members[name], description.problem
             random = generator(

@@ -142,16 +142,20 @@ def gap_in_steps(dataset: xr.Dataset, dim: str, length: Any) -> float:
     return steps
 
 
+def _is_horizontal(name: object) -> bool:
+    return str(name).rpartition("/")[2].lower() in _HORIZONTAL_NAMES
+
+
 def map_axes(array: xr.DataArray) -> tuple[int, ...]:
     """The axes of the map that the variable lies on, or none."""
-    horizontal = {dim for dim in array.dims if str(dim).lower() in _HORIZONTAL_NAMES}
+    horizontal = {dim for dim in array.dims if _is_horizontal(dim)}
     for name, coordinate in array.coords.items():
         attrs = coordinate.attrs
         if (coordinate.dims == (name,) or coordinate.ndim == 2) and (
             attrs.get("axis") in ("X", "Y")
             or str(attrs.get("standard_name")).endswith(_HORIZONTAL_STANDARDS)
             or str(attrs.get("units")).startswith(("degrees_", "degree_north", "degree_east"))
-            or str(name).lower() in _HORIZONTAL_NAMES
+            or _is_horizontal(name)
         ):
             horizontal |= set(coordinate.dims)
     axes = tuple(axis for axis, dim in enumerate(array.dims) if dim in horizontal)

@@ -15,6 +15,7 @@ from dcnn.core.records import Array
 from dcnn.data.sources import Given, source_of
 from dcnn.io import axes, screening
 from dcnn.io.arranging import arrange, quantity_dim
+from dcnn.io.arrays.packing import decoded, without_invalid
 from dcnn.io.groups import COLUMNS, LISTED
 from dcnn.io.layout import Layout, stacked
 from dcnn.io.roles import FILL, PREDICTOR, assign_roles, check_names
@@ -109,7 +110,7 @@ def refuse_taken_names(name: str, dataset: xr.Dataset) -> None:
 
 def values_of(array: xr.DataArray, dataset: xr.Dataset, options: Options) -> Any:
     """The values as floats, with NaN for every gap."""
-    data = array.data
+    data = (array := decoded(array)).data
     dtype = np.result_type(data.dtype, np.float32)
     if hasattr(data, "nnz"):
         if not np.isnan(data.fill_value):
@@ -127,7 +128,7 @@ def values_of(array: xr.DataArray, dataset: xr.Dataset, options: Options) -> Any
 def _screened(array: xr.DataArray, values: Any, options: Options) -> Any:
     if COLUMNS in array.encoding:  # a table is screened column by column as it is read
         return values
-    values = screening.without_invalid(array, values)
+    values = screening.without_unwritten(array, without_invalid(array, values), options.na_values)
     return screening.without_sentinels(values, str(array.name), options.na_values)
 
 
@@ -154,7 +155,7 @@ def _domain(dataset: xr.Dataset, name: str | None, used: list[str]) -> xr.DataAr
     if name in (None, "all"):
         return None
     check_names([str(name)], [str(known) for known in dataset.variables])
-    mask = dataset[name].compute()
+    mask = decoded(dataset[name]).compute()
     if mask.dtype.kind not in "fiub" or not np.isin(mask.fillna(0), (0, 1)).all():
         raise InputError(f"--domain {name} must hold only 0 and 1, or False and True.")
     if not any(set(mask.dims) <= set(dataset[other].dims) for other in used):

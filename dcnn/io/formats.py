@@ -9,8 +9,9 @@ from dcnn.core.errors import InputError
 NETCDF = (".nc", ".nc4", ".cdf")
 ARRAYS = (".zarr", *NETCDF)
 PARQUET = (".parquet", ".pq")
-TEXT = (".csv", ".tsv", ".tab", ".txt")
-TABLES = (*TEXT, *PARQUET, ".tns")
+TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat")
+WORKBOOKS = (".xlsx",)
+TABLES = (*TEXT, *PARQUET, *WORKBOOKS, ".tns")
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 
 
@@ -27,7 +28,7 @@ def stem(path: str) -> str:
 
 
 def check_is_table(path: str, content: str) -> None:
-    if suffix(path) not in (*TEXT, *PARQUET):
+    if suffix(path) not in (*TEXT, *PARQUET, *WORKBOOKS):
         raise InputError(f"{content} are a table. End {path} in .csv, .tsv or .parquet.")
 
 
@@ -41,10 +42,17 @@ def is_folder(path: str) -> bool:
     return os.path.isdir(path) and not is_store and suffix(path) != ".zarr"
 
 
+def is_parquet(path: str) -> bool:
+    """A file, or a folder that is one table in parts."""
+    parts = (glob.iglob(f"{glob.escape(path)}/*=*/**/*{own}", recursive=True) for own in PARQUET)
+    return suffix(path) in PARQUET or any(any(found) for found in parts)
+
+
 def expand(path: str) -> list[str]:
-    if is_folder(path):
+    if is_folder(path) and not is_parquet(path):
         names = sorted(glob.glob(os.path.join(glob.escape(path), "*")))
-        for kinds in (ARRAYS, set(TABLES) - {".txt"}):
+        names = [name for name in names if not os.path.basename(name).startswith("~$")]  # Excel's
+        for kinds in (ARRAYS, set(TABLES) - {".txt", ".dat"}):
             if found := [name for name in names if suffix(name) in kinds]:
                 return found
         raise InputError(f"The folder {path} holds no netCDF file, zarr store or table.")

@@ -6,32 +6,40 @@ import numpy as np
 import xarray as xr
 
 from dcnn.ensemble.filling import Flag
+from dcnn.io.arrays.encoding import ALL_LINKS, FILLED
+from dcnn.io.arrays.packing import unpacked_attrs
+from dcnn.io.arrays.trees import leaf
 from dcnn.io.describing import SUFFIXES
 from dcnn.io.groups import LISTED
-from dcnn.io.screening import unpacked_attrs
 
-_LINKS = ("coordinates", "grid_mapping", "bounds", "cell_measures")
+_PLACES = ("geometry", "mesh", "location")  # attributes that say where the cells lie
 
 
 def labelled(original: xr.DataArray, arrays: list[Any]) -> dict[str, xr.Variable]:
-    """`NAME`, `NAME_std` and `NAME_filled`, by those names."""
-    name, dims = str(original.name), original.dims
-    attrs = unpacked_attrs(original, arrays[0].dtype)
-    extras = [name + suffix for suffix in SUFFIXES]
-    attrs["ancillary_variables"] = " ".join(
-        [*attrs.get("ancillary_variables", "").split(), *extras]
-    )
-    # Packing is dropped with the rest of the encoding: a fill could overflow it.
-    links = {key: original.encoding[key] for key in _LINKS if key in original.encoding}
+    """`NAME`, `NAME_std` and `NAME_filled`, by those names. Without gaps, the first is None."""
+    name, dims, (values, std, flags) = str(original.name), original.dims, arrays
+    links = {key: own for key, own in original.encoding.items() if key in ALL_LINKS}
+    main = original.variable.copy(deep=False)
+    if values is not None:  # its packing is dropped: a fill could overflow that
+        has_mark = "missing_value" in {**original.encoding, **original.attrs}
+        marks = dict.fromkeys(("missing_value", "_FillValue") * has_mark, values.dtype.type(np.nan))
+        encoding = {**links, **marks, FILLED: True}
+        main = xr.Variable(dims, values, unpacked_attrs(original, values.dtype), encoding)
+    extras = [leaf(name) + suffix for suffix in SUFFIXES]
+    ancillary = str(main.attrs.get("ancillary_variables", "")).split()
+    main.attrs["ancillary_variables"] = " ".join([*ancillary, *extras])
+    places = {key: own for key, own in main.attrs.items() if key in (*_PLACES, *ALL_LINKS)}
     std_attrs = {"long_name": f"standard deviation of the filled values of {name}"}
-    std_attrs |= {"units": attrs["units"]} if "units" in attrs else {}
+    std_attrs |= {"units": main.attrs["units"]} if "units" in main.attrs else {}
     flag_attrs = {
         "long_name": f"whether {name} was observed or filled",
         "flag_values": np.array(list(Flag), np.int8),
         "flag_meanings": " ".join(flag.name.lower() for flag in Flag),
     }
-    described = zip([name, *extras], arrays, (attrs, std_attrs, flag_attrs))
-    return {key: xr.Variable(dims, data, own, dict(links)) for key, data, own in described}
+    return {name: main} | {
+        name + suffix: xr.Variable(dims, data, attrs | places, dict(links))
+        for suffix, data, attrs in zip(SUFFIXES, (std, flags), (std_attrs, flag_attrs))
+    }
 
 
 def with_fills(dataset: xr.Dataset, arrays: dict[str, list[Any]]) -> xr.Dataset:

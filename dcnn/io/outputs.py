@@ -9,13 +9,18 @@ import xarray as xr
 
 from dcnn.core.errors import InputError
 from dcnn.engine.files import Place
+from dcnn.ensemble.filling import Flag
 from dcnn.io import formats, placing, publishing
+from dcnn.io.arrays.encoding import encode
+from dcnn.io.arrays.originals import Original
+from dcnn.io.arrays.trees import Tree
 from dcnn.io.describing import SUFFIXES
 from dcnn.io.fingerprint import files_of
 from dcnn.io.matching import on_own_labels
 from dcnn.io.reading import Input
 
 _MOST_ROWS = 10**9
+_WORKBOOK = (2**20 - 100, 2**14)  # rows below a header, and columns
 
 
 def pieces(inputs: Sequence[Input]) -> list[Input]:
@@ -30,7 +35,8 @@ def sources(inputs: Sequence[Input]) -> list[str]:
 def own_part(dataset: xr.Dataset, names: Sequence[str], item: Input) -> xr.Dataset:
     """The variables of one input in the filled `dataset`, on that input's labels."""
     own = [name + suffix for name in names if name in item.dataset for suffix in ("", *SUFFIXES)]
-    return on_own_labels(dataset, item.dataset, own)
+    part = on_own_labels(dataset, item.dataset, own)
+    return item.ragged.gathered(part, own, Flag.LEFT_MISSING) if item.ragged else part
 
 
 class Target(NamedTuple):
@@ -44,6 +50,7 @@ class Destination:
 
     path: str
     targets: list[Target]
+    originals: list[Original]  # of the inputs that are netCDF or zarr
 
     @classmethod
     def of(cls, output: str, inputs: Sequence[Input], overwrite: bool) -> "Destination":
@@ -58,22 +65,32 @@ class Destination:
                 ".parquet, or in / for a folder."
             )
         else:
-            targets = [Target(path, _sole_table(path, own))]
+            targets = [Target(path, _sole_piece(path, own))]
         for target in targets:
             if target.path == path or Place.of(path).exists():
                 placing.check_place(target.path, files, overwrite)
-        return cls(path, targets)
+        return cls(path, targets, [piece.original for piece in own if piece.original])
 
     @property
     def is_one_store(self) -> bool:
         return self.targets[0].piece is None and formats.suffix(self.path) in formats.ARRAYS
 
+    def encoded(self, dataset: xr.Dataset, piece: Input | None = None) -> Tree:
+        own = [o for o in self.originals if piece is None or o is piece.original]
+        return encode(dataset, own)
+
     def check_fits(self, dataset: xr.Dataset, names: Sequence[str]) -> None:
         """Refuse a format that cannot hold the variables `names`."""
+        groups = [group for original in self.originals for group in original.tree.groups]
         for path, piece in self.targets:
             if formats.suffix(path) in formats.ARRAYS:
-                placing.check_storable(piece.dataset if piece else dataset, path)
-            if piece is None or piece.table is None:
+                placing.check_storable(piece.dataset if piece else dataset, path, groups)
+            if piece and piece.table:
+                added = len(SUFFIXES) * len(piece.table.filled_columns)
+                _check_size(
+                    path, piece.table.codes.shape[1], len(piece.table.sheet.columns) + added
+                )
+            else:
                 _check_format(path, [dataset[n] for n in names if not piece or n in piece.dataset])
 
     def write(
@@ -88,7 +105,8 @@ class Destination:
         for path, piece in self.targets:
             announce(path)
             if formats.suffix(path) in formats.ARRAYS:
-                placing.write_arrays(own_part(dataset, names, piece) if piece else dataset, path)
+                part = own_part(dataset, names, piece) if piece else dataset
+                placing.write_arrays(self.encoded(part, piece), path)
                 continue
             from dcnn.io.tables import writing  # pyarrow is slow to import
 
@@ -98,15 +116,17 @@ class Destination:
                 writing.write_long(dataset, names, path)
 
 
-def _sole_table(path: str, own: list[Input]) -> Input | None:
+def _sole_piece(path: str, own: list[Input]) -> Input | None:
+    """The input whose own form the one output has, if that is not the form that was fitted."""
     suffix, tables = formats.suffix(path), [piece for piece in own if piece.table]
     if suffix == ".tns" and not (len(own) == 1 and formats.suffix(own[0].name) == suffix):
         raise InputError("Only a .tns input can be written as .tns. End the name in .csv.")
-    if suffix in formats.ARRAYS or not tables:
-        return None
-    if len(own) > 1:
-        raise InputError(f"{path} can hold one table, not {len(own)} inputs. Give -o FOLDER/.")
-    return tables[0]
+    kind, special = "table", tables
+    if suffix in formats.ARRAYS:
+        kind, special = "ragged data set", [piece for piece in own if piece.ragged]
+    if special and len(own) > 1:
+        raise InputError(f"{path} can hold one {kind}, not {len(own)} inputs. Give -o FOLDER/.")
+    return special[0] if special else None
 
 
 def _in_folder(folder: str, own: list[Input], files: list[str]) -> list[Target]:
@@ -128,7 +148,8 @@ def _file_name(piece: Input) -> str:
     if piece.path is None:
         return piece.name.replace(" ", "") + (".csv" if piece.table else ".nc")
     name = os.path.basename(piece.path)
-    return name if formats.suffix(name) in (*formats.ARRAYS, *formats.TABLES) else f"{name}.nc"
+    has_format = formats.suffix(name) in (*formats.ARRAYS, *formats.TABLES)
+    return name if has_format else name + (".parquet" if piece.table else ".nc")
 
 
 def _check_format(path: str, arrays: list[xr.DataArray]) -> None:
@@ -144,5 +165,15 @@ def _check_format(path: str, arrays: list[xr.DataArray]) -> None:
             f"The variables do not have the same cells, so they are not one table, as {path} "
             "would be. Write .nc or .zarr, or choose one with --var."
         )
-    elif not listed and arrays[0].size > _MOST_ROWS:
+    else:
+        rows = listed[0].data.nnz if listed else arrays[0].size
+        _check_size(path, rows, arrays[0].ndim + (1 + len(SUFFIXES)) * len(arrays))
+
+
+def _check_size(path: str, rows: int, columns: int) -> None:
+    if formats.suffix(path) in formats.WORKBOOKS and (
+        rows > _WORKBOOK[0] or columns > _WORKBOOK[1]
+    ):
+        raise InputError(f"{path} cannot hold {rows:,} rows of {columns:,} columns. Write .csv.")
+    if rows > _MOST_ROWS:
         raise InputError(f"{path} would have over {_MOST_ROWS:,} rows. Write .zarr or .nc.")

@@ -10,7 +10,9 @@ import xarray as xr
 
 from dcnn.core.errors import InputError
 from dcnn.engine.files import Place
-from dcnn.io import formats, publishing, writing
+from dcnn.io import formats, publishing
+from dcnn.io.arrays import writing
+from dcnn.io.arrays.trees import ROOT, Tree, described, home
 
 
 def check_place(path: str, inputs: Collection[str], overwrite: bool) -> None:
@@ -21,17 +23,23 @@ def check_place(path: str, inputs: Collection[str], overwrite: bool) -> None:
     publishing.check_vacant(path, inputs, overwrite)
 
 
-def check_storable(dataset: xr.Dataset, path: str) -> None:
+def check_storable(dataset: xr.Dataset, path: str, groups: Collection[str] = ()) -> None:
     """Refuse what xarray holds in memory but cannot put into a file of this format."""
     for dim, index in dataset.indexes.items():
         if isinstance(index, pd.MultiIndex) or isinstance(next(iter(index), None), tuple):
             raise InputError(f"{path} cannot hold the stacked {dim!r}. Use Dataset.reset_index.")
         if getattr(index, "tz", None):
             raise InputError(f"{path} cannot hold the time zone of {dim!r}. Convert it to UTC.")
-    if slashed := [name for name in dataset.variables if "/" in str(name)]:
+    names = (*dataset.variables, *dataset.dims)
+    if slashed := [name for name in names if home(name) not in (ROOT, *groups)]:
         raise InputError(f"{path} cannot hold the name {slashed[0]!r}. Rename it without the /.")
     attrs = [dataset.attrs, *(variable.attrs for variable in dataset.variables.values())]
     is_netcdf = formats.suffix(path) != ".zarr"
+    for name, variable in dataset.variables.items():
+        if "vlen_name" in described(variable) and not is_netcdf:
+            raise InputError(f"zarr cannot hold {name!r}, whose cells vary in length. Write .nc.")
+        if variable.dtype.kind == "c" and is_netcdf:
+            raise InputError(f"netCDF cannot hold the complex numbers of {name!r}. Write .zarr.")
     for key, value in (item for own in attrs if is_netcdf for item in own.items()):
         if value is None or isinstance(value, bool | dict):
             raise InputError(
@@ -54,7 +62,7 @@ def replacing(path: str) -> Iterator[str]:
         publishing.put_in_place(Place.of(draft), Place.of(path))
 
 
-def write_arrays(dataset: xr.Dataset, path: str) -> None:
+def write_arrays(tree: Tree, path: str) -> None:
     with _scratch(path) as scratch:
-        writing.start_store(dataset, f"{scratch}/result.zarr", pending=())
-        writing.publish(f"{scratch}/result.zarr", path)
+        writing.start_store(tree, f"{scratch}/result.zarr", (), path)
+        writing.publish(tree, f"{scratch}/result.zarr", (), path)

@@ -58,7 +58,7 @@ def sync_all(place: Place) -> None:
     if place.is_local:
         for folder, _, files in os.walk(place.path):
             for name in (*files, "."):
-                (Place(place.fs, folder) / name).sync()
+                Place.of(os.path.join(folder, name)).sync()
         place.sync()
 
 

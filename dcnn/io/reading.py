@@ -1,25 +1,26 @@
 """Open inputs lazily, whatever form they come in."""
 
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
-from dask.array.core import normalize_chunks
 
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
-from dcnn.io import formats, series, steps, stores
+from dcnn.engine.files import Place
+from dcnn.io import formats, series, steps
+from dcnn.io.arrays import stores
+from dcnn.io.arrays.decoding import decode
+from dcnn.io.arrays.originals import Original, chunked
+from dcnn.io.arrays.ragged import Ragged
 from dcnn.io.groups import Group
 
 if TYPE_CHECKING:
     from dcnn.io.tables.table import Table
 
-_CHUNK_BYTES = 2**25
 _DEFAULTS = Options()
 
 
@@ -30,6 +31,8 @@ class Input:
     path: str | None = None
     parts: tuple["Input", ...] = ()  # the files that it was joined from
     table: "Table | None" = None  # what it was, if it is one of the parts of a table's input
+    original: Original | None = None  # its files, as they are stored
+    ragged: Ragged | None = None  # what it was, if its series were listed one after another
 
     @property
     def leaves(self) -> tuple["Input", ...]:
@@ -74,8 +77,11 @@ def _listed(inputs: Any) -> list[tuple[str, Any]]:
 
 
 def _is_table(item: Any) -> bool:
-    is_table_file = isinstance(item, str) and formats.suffix(item) in formats.TABLES
-    return is_table_file or isinstance(item, pd.DataFrame | pd.Series)
+    if not isinstance(item, str):
+        return isinstance(item, pd.DataFrame | pd.Series)
+    if formats.suffix(item) in (".xls", ".ods"):
+        raise InputError(f"dcnn cannot read {item}. Save it as .xlsx or as CSV, and give that.")
+    return formats.suffix(item) in formats.TABLES or formats.is_parquet(item)
 
 
 def _open(item: Any, name: str) -> Input:
@@ -84,53 +90,23 @@ def _open(item: Any, name: str) -> Input:
             raise InputError(f"{item.name!r} is a coordinate. Pass the variable to fill.")
         item = item.to_dataset(name="values" if item.name is None else item.name)
     if isinstance(item, xr.Dataset):
-        return Input(_chunked(item), name)
+        return _spread(Input(_chunked(item), name))
     if isinstance(item, str):
-        return Input(_chunked(_open_file(item)), name, stores.absolute(item))
+        dataset, original = decode(stores.open_tree(item))
+        return _spread(Input(_chunked(dataset), name, str(Place.of(item)), original=original))
     raise InputError(
         f"Cannot fill a {type(item).__name__}. Pass an xarray Dataset or DataArray, "
         "a pandas DataFrame, or a path."
     )
 
 
-def _open_file(path: str) -> xr.Dataset:
-    if formats.suffix(path) in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path} is a workbook. Save the sheet as CSV (UTF-8), and give that.")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Variable.s. referenced in|.*has multiple fill values")
-        dataset = _decoded(path)
-    for variable in dataset.variables.values():  # xarray reads two fill values, but writes one
-        if "missing_value" in (encoding := variable.encoding):
-            first = np.ravel(encoding["missing_value"])[0]
-            encoding["missing_value"] = encoding.setdefault("_FillValue", first)
-    return dataset
-
-
-def _decoded(path: str) -> xr.Dataset:
-    decoding: dict[str, Any] = {"decode_coords": "all", "decode_timedelta": False}
-    try:
-        return stores.open_store(path, **decoding)
-    except InputError as error:
-        if "unable to decode time" not in str(error):
-            raise
-    # Such as "months since": no calendar has them, but as numbers they are still in order.
-    return stores.open_store(path, decode_times=False, **decoding)
-
-
 def _chunked(dataset: xr.Dataset) -> xr.Dataset:
-    """Wrap what is still on disk in Dask arrays that follow the file's own chunks."""
-    chunked = dataset.copy()
-    for name, array in dataset.data_vars.items():
-        variable = array.variable
-        is_on_disk = variable.chunks is None and not variable._in_memory
-        is_numeric = variable.dtype.kind in "fiu" and variable.size
-        if is_on_disk and is_numeric and not hasattr(variable._data, "nnz"):
-            stored, shape = variable.encoding.get("preferred_chunks", {}), variable.shape
-            own = [stored.get(d, n if k else 1) for k, (d, n) in enumerate(zip(array.dims, shape))]
-            own = [min(n, c) if isinstance(c, int) else n for c, n in zip(own, shape)]
-            chunks = normalize_chunks("auto", shape, _CHUNK_BYTES, variable.dtype, tuple(own))
-            chunked[name] = variable.chunk(dict(zip(array.dims, chunks)))
-    return chunked
+    return dataset.assign({name: chunked(array.variable) for name, array in dataset.items()})
+
+
+def _spread(item: Input) -> Input:
+    ragged = Ragged.of(item.dataset, item.name)
+    return replace(item, dataset=ragged.spread(), ragged=ragged) if ragged else item
 
 
 def _join_series(inputs: list[Input]) -> list[Input]:
@@ -144,7 +120,11 @@ def _join_series(inputs: list[Input]) -> list[Input]:
             parts = (first, *others)
             if len(files := {part.name: part.dataset for part in parts}) < len(parts):
                 raise InputError(f"{first.name} or a file like it is given twice. Give it once.")
-            first = Input(series.along_time(files), _name_of_all(parts), parts=parts)
+            if any(part.ragged for part in parts):
+                raise InputError(f"{first.name} is ragged, and cannot be joined. Give it alone.")
+            whole, dim = series.along_time(files)
+            original = Original.joined([part.original for part in parts if part.original], dim)
+            first = Input(whole, _name_of_all(parts), parts=parts, original=original)
         joined.append(first)
     return joined
 
@@ -155,7 +135,9 @@ def _name_of_all(parts: Sequence[Input]) -> str:
 
 def _on_time_axis(item: Input, freq: str | None, note: Callable[[str], None]) -> Input:
     dataset = item.dataset
-    for dim in steps.time_dims(dataset):
+    if item.ragged and freq:
+        raise InputError(f"--freq cannot add steps to the ragged arrays of {item.name}. Drop it.")
+    for dim in [] if item.ragged else steps.time_dims(dataset):
         if not freq:
             steps.note_absent(dim, dataset.indexes[dim], note)
         elif dataset.indexes[dim].is_unique:  # duplicates are refused when inputs are merged

@@ -9,6 +9,9 @@ import xarray as xr
 
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
+from dcnn.io.arrays.packing import is_too_long
+from dcnn.io.arrays.trees import described, leaf, linked
+from dcnn.io.axes import is_time
 from dcnn.io.groups import ASKED, COLUMNS, among_columns, folded
 
 FILL, PREDICTOR = "filled", "predictor"
@@ -21,6 +24,9 @@ BOOKKEEPING = re.compile(
 POSITIONS = ("lat", "latitude", "lon", "longitude")
 _NOT_MEASURED = ("binary_mask", "_flag", "number_of_observations", "latitude", "longitude")
 JUDGE = "used by --valid-where"
+TOO_LONG = "whole numbers that a float would round"
+_STRUCTURE = {"cf_role", "sample_dimension", "instance_dimension"}
+_GEOMETRY = r"\w+_(coordinates|connectivity)|(part_)?node_count|interior_ring"
 
 
 def assign_roles(dataset: xr.Dataset, options: Options) -> dict[str, str]:
@@ -45,13 +51,21 @@ def assign_roles(dataset: xr.Dataset, options: Options) -> dict[str, str]:
     }
     check_names(asked - columns - patterns, list(arrays))
     check_names(judges - columns, list(map(str, dataset.variables)))
-    ancillary = {
-        other
-        for array in arrays.values()
-        for other in str(array.attrs.get("ancillary_variables", "")).split()
-    }
-    roles = {name: _role(name, array, options, ancillary, known) for name, array in arrays.items()}
+    supports = _supports(dataset)
+    roles = {name: _role(name, array, options, supports, known) for name, array in arrays.items()}
     return with_judges(roles, judges - {*options.var, *options.predictor})
+
+
+def _supports(dataset: xr.Dataset) -> dict[str, str]:
+    """What other variables' attributes name as a part of their description."""
+    times = {dim for dim, index in dataset.indexes.items() if is_time(index)}
+    # A term that varies in time, such as the sea level, is measured.
+    terms = [n for n in linked(dataset, "formula_terms") if not times & set(dataset[n].dims)]
+    return (
+        dict.fromkeys(terms, "a term of a coordinate")
+        | dict.fromkeys(linked(dataset, _GEOMETRY), "a mesh or geometry")
+        | dict.fromkeys(linked(dataset, "ancillary_variables"), "ancillary data")
+    )
 
 
 def is_excluded(name: str, options: Options, known: Collection[str]) -> bool:
@@ -74,7 +88,11 @@ def with_judges(roles: dict[str, str], judges: set[str]) -> dict[str, str]:
 
 
 def _role(
-    name: str, array: xr.DataArray, options: Options, ancillary: set[str], known: Collection[str]
+    name: str,
+    array: xr.DataArray,
+    options: Options,
+    supports: dict[str, str],
+    known: Collection[str],
 ) -> str:
     if is_excluded(name, options, known):
         return "excluded"
@@ -85,9 +103,12 @@ def _role(
         if obstacle:
             raise InputError(f"{name!r} cannot be fitted: {obstacle}. Leave it out.")
         return PREDICTOR if name in options.predictor else FILL
-    if name == options.domain or name in ancillary:
-        return "the domain" if name == options.domain else "ancillary data"
-    return obstacle or _bookkeeping(name, array) or (PREDICTOR if options.var else FILL)
+    if name == options.domain:
+        return "the domain"
+    reason = supports.get(name) or obstacle or _bookkeeping(name, array)
+    return reason or (
+        TOO_LONG if is_too_long(array.variable) else PREDICTOR if options.var else FILL
+    )
 
 
 def is_measurement(array: xr.DataArray) -> bool:
@@ -117,9 +138,15 @@ def obstacle_of(array: xr.DataArray) -> str | None:
 def _bookkeeping(name: str, array: xr.DataArray) -> str | None:
     if COLUMNS in array.encoding:  # its columns were chosen when the table was read
         return None
+    name = leaf(name)
+    if _STRUCTURE & set(array.attrs):
+        return "an identifier or an index"
+    if " since " in str(array.attrs.get("units")):
+        return "times"
     if name.lower() in POSITIONS or str(array.attrs.get("standard_name")).endswith(_NOT_MEASURED):
         return "a position, mask or count"
-    if array.dtype.kind == "b" or {"flag_values", "flag_masks", "flag_meanings"} & set(array.attrs):
+    has_flags = {"flag_values", "flag_masks", "flag_meanings"} & set(array.attrs)
+    if array.dtype.kind == "b" or has_flags or "enum" in described(array.variable):
         return "a mask or flags"
     is_measured = str(array.attrs.get("units", "1")).lower() not in ("1", "", "none", "(0 - 1)")
     return "a mask, flag or code" if BOOKKEEPING.search(name.lower()) and not is_measured else None

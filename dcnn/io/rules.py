@@ -11,7 +11,7 @@ from dcnn.core.options import Options
 from dcnn.core.problem import FREE, Rules
 from dcnn.core.records import Array
 from dcnn.core.scaling import Warp
-from dcnn.io import screening
+from dcnn.io.arrays.packing import valid_range
 from dcnn.io.groups import ASKED, COLUMN_DIM, COLUMNS, folded
 
 _TURNS = dict.fromkeys(("degree", "degrees", "deg", "°", "degree_true", "degrees_true"), 360.0)
@@ -42,7 +42,7 @@ def rules_of(array: xr.DataArray, options: Options, is_asked: bool) -> Rules:
         )
         return [by_name.get(name, loosely.get(folded(name))) for name in names]
 
-    transforms, (low, high) = settings(options.transform), screening.valid_range(array)
+    transforms, (low, high) = settings(options.transform), valid_range(array)
     bounds = [own or (low, high) for own in settings(options.bounds)]
     stated = _stated_turn(array) * (options.radius is None)
     turn = np.where(

@@ -7,15 +7,24 @@ import pandas as pd
 import xarray as xr
 
 from dcnn.core.errors import InputError
+from dcnn.io.arrays.packing import (
+    CODING,
+    LIMITS,
+    MISSING,
+    UNWRITTEN,
+    decoded,
+    unpacked_attrs,
+    without_invalid,
+)
 from dcnn.io.axes import calendar, is_time
-from dcnn.io.screening import PACKING, unpacked_attrs, without_invalid
 from dcnn.io.steps import time_dims
 
-_STORAGE = (*PACKING, "dtype", "_FillValue", "missing_value", "units", "calendar")
+_STORAGE = (*CODING, MISSING, UNWRITTEN, "dtype", "units", "calendar")
 
 
-def along_time(files: Mapping[str, xr.Dataset]) -> xr.Dataset:
-    """One data set in the order of time, from data sets by the names of their files."""
+def along_time(files: Mapping[str, xr.Dataset]) -> tuple[xr.Dataset, str]:
+    """One data set in the order of time, from data sets by the names of their files; and the
+    dimension of that time."""
     timed = {name: _with_time(name, dataset) for name, dataset in files.items()}
     first, (dim, model) = next(iter(timed.items()))
     for name, (own, dataset) in timed.items():
@@ -24,6 +33,7 @@ def along_time(files: Mapping[str, xr.Dataset]) -> xr.Dataset:
                 f"{first} has {_clock(model, dim)} in {dim!r}, but {name} has "
                 f"{_clock(dataset, own)} in {own!r}. Give all files one kind of time."
             )
+    _refuse_other_units(files)
     parts = sorted((part for _, part in timed.values()), key=lambda p: p.indexes[dim].min())
     try:
         joined = xr.concat(
@@ -40,7 +50,21 @@ def along_time(files: Mapping[str, xr.Dataset]) -> xr.Dataset:
             f"{first} and the files like it differ in more than their times "
             f"({str(error).splitlines()[0]}). Put them on one grid, or give them one by one."
         ) from None
-    return joined if joined.indexes[dim].is_monotonic_increasing else joined.sortby(dim)
+    is_sorted = joined.indexes[dim].is_monotonic_increasing
+    return joined if is_sorted else joined.sortby(dim), str(dim)
+
+
+def _refuse_other_units(files: Mapping[str, xr.Dataset]) -> None:
+    known: dict[Hashable, tuple[str, str]] = {}
+    for file, dataset in files.items():
+        for name, variable in dataset.variables.items():
+            if units := " ".join(str(variable.attrs.get("units", "")).split()):
+                first, own = known.setdefault(name, (file, units))
+                if own != units:
+                    raise InputError(
+                        f"{name!r} is in {own} in {first}, but in {units} in {file}. "
+                        "Convert it to one unit, and spell that alike in all files."
+                    )
 
 
 def _clock(dataset: xr.Dataset, dim: Hashable) -> str:
@@ -66,7 +90,7 @@ def _with_time(name: str, dataset: xr.Dataset) -> tuple[Hashable, xr.Dataset]:
 
 
 def _storage(variable: xr.Variable) -> str:
-    limits = {key: value for key, value in variable.attrs.items() if key.startswith("valid_")}
+    limits = {key: value for key, value in variable.attrs.items() if key in (*LIMITS, *CODING)}
     return repr([limits, *map(variable.encoding.get, _STORAGE)])
 
 
@@ -78,9 +102,11 @@ def _stored_alike(parts: list[xr.Dataset]) -> list[xr.Dataset]:
         if len({_storage(part.variables[name]) for part in users}) == 1:
             continue
         for part in users:
-            array, variable = part[name], part.variables[name]
-            if name in part.data_vars and array.dtype.kind == "f":
-                variable.data = without_invalid(array, array.data)
-                variable.attrs = unpacked_attrs(array, np.dtype(array.dtype))
-            variable.encoding = {k: v for k, v in variable.encoding.items() if k not in _STORAGE}
+            array, variable = decoded(part[name]), part.variables[name]
+            if name in part.data_vars and array.dtype.kind in "fiu":
+                dtype = np.result_type(array.dtype, np.float32)
+                variable.data = without_invalid(array, array.data.astype(dtype))
+                variable.attrs = unpacked_attrs(array, dtype)
+            kept = {k: v for k, v in variable.encoding.items() if k not in _STORAGE}
+            variable.encoding = kept | {UNWRITTEN: []}
     return parts

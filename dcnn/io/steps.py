@@ -8,6 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from dcnn.core.errors import InputError
+from dcnn.core.records import Array
+from dcnn.io.arrays.packing import default_fill, is_too_long
 from dcnn.io.axes import is_time
 
 MOST_GROWTH = 100  # times the steps that an axis has
@@ -84,26 +86,52 @@ def with_all_steps(dataset: xr.Dataset, dim: Hashable, freq: str) -> xr.Dataset:
     full[dim].encoding = {k: v for k, v in dataset[dim].encoding.items() if k != "dtype"}
     if (name := dataset[dim].encoding.get("bounds")) in dataset.variables:
         bounds = dataset[name].transpose(dim, ...)
-        moved = np.add.outer(steps.to_numpy() - times.to_numpy()[0], bounds.values[0])
-        moved[steps.get_indexer(times)] = bounds.values
-        full = full.assign_coords({name: (bounds.dims, moved, bounds.attrs)})
+        places = steps.get_indexer(times)
+        ends = [_ends(steps, freq, places, own) for own in bounds.values.T]
+        encoding = {k: v for k, v in bounds.encoding.items() if k != "dtype"}
+        full = full.assign_coords({name: (bounds.dims, np.stack(ends, 1), bounds.attrs, encoding)})
     return full
 
 
+def _ends(steps: pd.Index, freq: str, places: Array, known: Array) -> Array:
+    """One bound of every step. Months differ in length, so it may follow the step's neighbour."""
+    anchors = [(steps.shift(k, freq) if k else steps).to_numpy() for k in (0, 1, -1)]
+
+    def misfit(anchor: Array) -> tuple[float, float]:
+        offsets = pd.to_timedelta(known - anchor[places]).total_seconds()
+        return np.ptp(offsets), abs(offsets[0])
+
+    anchor = min(anchors, key=misfit)
+    ends = anchor + (known[0] - anchor[places[0]])
+    ends[places] = known
+    return ends
+
+
 def reindexed(dataset: xr.Dataset, dim: Hashable, labels: pd.Index) -> xr.Dataset:
-    """On more labels, such that flags and text, which have no NaN, can still be written."""
-    blanks = {"b": False, "U": "", "S": b"", "T": ""}
-    fills = {
-        name: "" if _is_text(variable) else blanks.get(variable.dtype.kind, np.nan)
-        for name, variable in dataset.variables.items()
-        if variable.dtype.kind in blanks or _is_text(variable)
-    }
-    wider = dataset.reindex({dim: labels}, fill_value=fills)
-    for name, variable in wider.variables.items():
-        has_fill = {"_FillValue", "missing_value"} & set(variable.encoding)
-        if name != dim and dim in variable.dims and variable.dtype.kind == "f" and not has_fill:
-            variable.encoding = {k: v for k, v in variable.encoding.items() if k != "dtype"}
-    return wider
+    """On more labels, such that flags, IDs and text, which have no NaN, can still be written."""
+    dataset, fills = dataset.copy(), {}
+    for name, variable in dataset.variables.items():
+        if name != dim and dim in variable.dims:
+            fills[name] = _blank(variable)
+    return dataset.reindex({dim: labels}, fill_value=fills)
+
+
+def _blank(variable: xr.Variable) -> Any:
+    """What stands in a new row. A variable that had no mark for a gap is given one."""
+    kind, attrs, encoding = variable.dtype.kind, variable.attrs, variable.encoding
+    if kind in "bUSTV" or _is_text(variable):
+        return "" if kind == "O" else np.zeros((), variable.dtype)[()]
+    marks = ("_FillValue", "missing_value")
+    if stated := [attrs[key] for key in marks if key in attrs]:
+        return np.ravel(stated[0])[0]
+    if is_too_long(variable):
+        return attrs.setdefault("_FillValue", default_fill(variable.dtype))
+    stored = np.dtype(encoding.get("dtype", float))
+    if kind in "fiu" and stored.kind in "iu" and not set(marks) & set(encoding):
+        encoding["_FillValue"] = default_fill(stored, "_Unsigned" in encoding)
+    elif kind in "MO" and not set(marks) & set(encoding):
+        encoding.pop("dtype", None)
+    return xr.core.dtypes.NA
 
 
 def _is_text(variable: xr.Variable) -> bool:

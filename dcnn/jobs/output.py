@@ -18,7 +18,8 @@ from dcnn.engine.job import Job
 from dcnn.engine.scheduler import Graph, literal, run_each
 from dcnn.ensemble.ensemble import Ensemble
 from dcnn.ensemble.filling import Tile
-from dcnn.io import writing
+from dcnn.io.arrays import writing
+from dcnn.io.arrays.trees import Tree
 from dcnn.io.describing import SUFFIXES, Description
 from dcnn.io.groups import COLUMNS
 from dcnn.io.labelling import with_fills
@@ -50,7 +51,7 @@ def deliver(
             zeros = (
                 da.zeros(dataset[name].shape, dtype=kind) for kind in (values[name].dtype, np.int8)
             )
-            arrays[name] = [dataset[name].data, *zeros]
+            arrays[name] = [None, *zeros]
         if dtypes := {name: values[name].dtype for name in own if name in gappy}:
             restorers.append(Restorer(layout, ensemble, staged, dtypes))
             arrays |= replace(restorers[-1], source=description.sources[variable]).lazy_arrays()
@@ -60,7 +61,7 @@ def deliver(
         dataset, dict(sorted((arrays | da.compute(tabled, scheduler="threads")[0]).items()))
     )
     if destination and destination.is_one_store:
-        return dataset, _write(job, dataset, restorers, destination.path)
+        return dataset, _write(job, destination.encoded(dataset), restorers, destination.path)
     if destination:
         destination.write(dataset, names, partial(reserve, job))
     return dataset, _each_chunk(
@@ -68,27 +69,25 @@ def deliver(
     )
 
 
-def _write(
-    job: Job, dataset: xr.Dataset, restorers: Sequence[Restorer], output: str
-) -> dict[str, Array]:
-    """Write `dataset`, with the restorers' members filled from their staged values.
+def _write(job: Job, tree: Tree, restorers: Sequence[Restorer], output: str) -> dict[str, Array]:
+    """Write `tree`, with the restorers' members filled from their staged values.
 
     Returns, for each of those, the count of each flag.
     """
     assert job.workspace is not None
     store = job.workspace.place("output") / "result.zarr"
+    pending = [array for own in restorers for name in own.dtypes for array in _arrays(name)]
 
     def start() -> None:
         job.driver.forget(*(_state("write", job, own) for own in restorers))  # an earlier store's
-        pending = [array for own in restorers for name in own.dtypes for array in _arrays(name)]
-        writing.start_store(dataset, str(store), pending)
+        writing.start_store(tree, str(store), pending, output)
 
     if not store.exists():  # an earlier attempt may have moved it
         job.driver.forget("store")
     job.driver.once("store", start)
     counts = _each_chunk(job, "write", restorers, partial(_store, store))
     reserve(job, output)
-    writing.publish(str(store), output)
+    writing.publish(tree, str(store), pending, output)
     return counts
 
 

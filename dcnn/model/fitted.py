@@ -31,15 +31,17 @@ class Fitted:
     ensembles: dict[str, Ensemble]
     groups: tuple[Group, ...] = ()  # the variables that were columns of tables
     index: tuple[str, ...] = ()  # the columns that identified those tables' rows
+    timezone: str | None = None  # of their times
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        stored, (layout, ensembles, groups, index) = storing.load(os.fspath(path))
-        dims = {dim for member in layout.members.values() for dim in member.dims}
-        labels = xr.Dataset(
-            coords={d: stored[d].variable for d in sorted(dims) if d in stored.coords}
+        stored, (layout, ensembles, groups, *reading) = storing.load(os.fspath(path))
+        dims = sorted({dim for member in layout.members.values() for dim in member.dims})
+        own = {dim: stored.variables.get(storing.escaped(dim)) for dim in dims}
+        coords = {d: (d, v.values, v.attrs, v.encoding) for d, v in own.items() if v is not None}
+        return cls(
+            xr.Dataset(coords=coords), layout, ensembles, tuple(Group(*g) for g in groups), *reading
         )
-        return cls(labels, layout, ensembles, tuple(Group(*own) for own in groups), index)
 
     def __repr__(self) -> str:
         members = sorted(self.layout.members.items())
@@ -126,7 +128,7 @@ class Fitted:
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """As a zarr store if the name ends in .zarr, and otherwise as netCDF."""
-        state = (self.layout, self.ensembles, self.groups, self.index)
+        state = (self.layout, self.ensembles, self.groups, self.index, self.timezone)
         storing.save(self.factors, state, os.fspath(path), overwrite)
 
     def _locate(self, name: str) -> tuple[str, dict[str, str]]:

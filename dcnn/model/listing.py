@@ -14,8 +14,10 @@ from dcnn.io.tables import writing
 from dcnn.io.tables.axes import axes_of
 from dcnn.io.tables.filling import spell
 from dcnn.io.tables.keys import KeyReader, cleaned
-from dcnn.io.tables.sheets import Sheet, open_sheet
+from dcnn.io.tables.opening import open_sheet
+from dcnn.io.tables.sheets import Sheet
 from dcnn.io.tables.table import read_keys
+from dcnn.io.tables.zones import in_utc
 from dcnn.model.fitted import Fitted
 
 
@@ -27,7 +29,7 @@ def predict_at(
         formats.check_is_table(output, "Predictions")
         placing.check_place(output, [cells], overwrite)
     index = options.index or (*model.index, *_other_dims(model))
-    sheet = open_sheet(cells, cells, index, options.decimal)
+    sheet = open_sheet(cells, cells, index, options)
     labels = _labels(model, sheet, index, options)
     header, columns = list(sheet.columns), []
     for name in options.var or _covered(model, labels, cells):
@@ -46,7 +48,8 @@ def predict_at(
             added: list[Any] = []
             for mean, std, flags in columns:
                 for own in (mean[rows], std[rows]):
-                    added.append(spell(own, std[rows], sheet.decimal) if as_text else own)
+                    text = spell(own, std[rows], sheet.decimal)
+                    added.append(pd.arrays.ArrowExtensionArray(text) if as_text else own)
                 added.append(flags[rows])
             yield batch.join(pd.DataFrame(dict(enumerate(added, batch.shape[1])), batch.index))
 
@@ -67,7 +70,10 @@ def _labels(model: Fitted, sheet: Sheet, index: Sequence[str], options: Options)
     readers = read_keys(sheet, index, lambda batch: None)
     tabled = {name for name in readers if name in (options.index or model.index)}
     keys = {name: readers[name].key(options.date_format) for name in readers if name in tabled}
-    labels = {dim: axis.labels[axis.codes] for dim, axis in axes_of(keys, sheet.name).items()}
+    axes = axes_of(keys, sheet.name)
+    if zone := options.timezone or model.timezone:
+        axes = in_utc(axes, zone, sheet.name)
+    labels = {dim: axis.labels[axis.codes] for dim, axis in axes.items()}
     for dim in set(readers) - tabled:
         labels[dim] = _as_typed(readers[dim], model.labels.indexes.get(dim), options)
     return labels

@@ -7,7 +7,9 @@ import xarray as xr
 
 from dcnn.core.errors import InputError
 from dcnn.core.records import flatten, unflatten
-from dcnn.io import formats, placing, stores
+from dcnn.io import formats, placing
+from dcnn.io.arrays import stores
+from dcnn.io.arrays.encoding import encode
 from dcnn.model.migration import from_format_1
 
 FORMAT = 2
@@ -15,8 +17,15 @@ _READERS: dict[int, Any] = {1: from_format_1, FORMAT: unflatten}
 _VERSION, _TREE, _PREFIX = "dcnn_model_format", "dcnn_model", "dcnn_"
 
 
+def escaped(name: str) -> str:
+    """A name from a netCDF group, such that it can stand in the root."""
+    return name.replace("/", "%2F")
+
+
 def save(factors: xr.Dataset, state: tuple[Any, ...], path: str, overwrite: bool) -> None:
     placing.check_place(path, (), overwrite)
+    names = map(str, {*factors.variables, *factors.dims})
+    factors = factors.rename({name: escaped(name) for name in names if "/" in name})
     placing.check_storable(factors, path)
     tree, arrays = flatten(state)
     dataset = factors.assign_attrs({_VERSION: FORMAT, _TREE: json.dumps(tree)}).assign(
@@ -26,7 +35,7 @@ def save(factors: xr.Dataset, state: tuple[Any, ...], path: str, overwrite: bool
         }
     )
     if formats.suffix(path) == ".zarr":
-        return placing.write_arrays(dataset, path)
+        return placing.write_arrays(encode(dataset), path)
     with placing.replacing(path) as draft:
         dataset.to_netcdf(draft, engine="netcdf4")
 

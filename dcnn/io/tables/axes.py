@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,8 @@ import pandas as pd
 from dcnn.core.errors import InputError
 from dcnn.core.records import Array
 from dcnn.io.tables.keys import Key
+from dcnn.io.tables.sheets import TIME
 
-TIME = "time"
 _PARTS = {
     "year": ("year", "yr", "yyyy"),
     "month": ("month", "mon", "mo", "mm"),
@@ -29,6 +30,7 @@ class Axis:
     labels: pd.Index  # distinct
     codes: Array  # per row, its place among `labels`
     spell: Callable[[pd.Index], dict[int, pd.Index]]  # labels as cells, by the place of the column
+    zone: Any = None  # of times whose labels are in UTC
 
     def on(self, labels: pd.Index) -> "Axis":
         """The same rows, numbered among more labels."""
@@ -38,7 +40,7 @@ class Axis:
 
 def axes_of(keys: Mapping[str, Key], source: str) -> dict[str, Axis]:
     """By dimension. Labels are sorted, so the order of the rows does not change a result."""
-    parts, axes = _calendar_parts(keys), {}
+    parts, axes = calendar_parts(keys), {}
     for name, key in keys.items():
         if name not in parts.values():
             axes[name] = _plain_axis(key)
@@ -50,10 +52,11 @@ def axes_of(keys: Mapping[str, Key], source: str) -> dict[str, Axis]:
 
 def _plain_axis(key: Key) -> Axis:
     places, labels = pd.factorize(key.labels, sort=True)
-    return Axis(labels, places.astype(np.int32)[key.codes], lambda new: {key.place: key.spell(new)})
+    codes = places.astype(np.int32)[key.codes]
+    return Axis(labels, codes, lambda new: {key.place: key.spell(new)}, key.zone)
 
 
-def _calendar_parts(keys: Mapping[str, Key]) -> dict[str, str]:
+def calendar_parts(keys: Mapping[str, Key]) -> dict[str, str]:
     """The columns that together spell a time, by the part that each one plays."""
     found: dict[str, str] = {}
     for name, key in keys.items():
@@ -62,7 +65,10 @@ def _calendar_parts(keys: Mapping[str, Key]) -> dict[str, str]:
             found.setdefault("date", name)
         elif kind == "m":
             found.setdefault("clock", name)
-        elif kind == "i" and part and (part not in _CLOCK or key.labels.max() <= _CLOCK[part][1]):
+        elif part in _CLOCK and kind in ("if" if part == "hour" else "i"):  # 0.5 is half past
+            if key.labels.max() <= _CLOCK[part][1]:
+                found.setdefault(part, name)
+        elif part and kind == "i":
             found.setdefault(part, name)
     for day in (["date"], ["year", "month", "day"], ["year", "day_of_year"]):
         if set(day) <= set(found):
@@ -82,14 +88,18 @@ def _time_axis(keys: dict[str, Key], source: str) -> Axis:
     times = parts["date"] if "date" in parts else _days(parts, source)
     for part, values in parts.items():
         if part == "clock" or part in _CLOCK:
-            times = times + pd.to_timedelta(values, _CLOCK[part][0] if part in _CLOCK else None)
+            unit = _CLOCK[part][0] if part in _CLOCK else None
+            times = times + (pd.to_timedelta(values, unit).round("s") if unit else values)
     places, labels = pd.factorize(times, sort=True)
     counts_to_24 = "hour" in parts and parts["hour"].max() == 24
+    has_fractions = "hour" in parts and parts["hour"].dtype.kind == "f"
 
     def spell(new: pd.Index) -> dict[int, pd.Index]:
-        new = new - pd.Timedelta(hours=int(counts_to_24))
+        is_evening = counts_to_24 & ((new == new.normalize()) if has_fractions else new.hour == 0)
+        new = new - is_evening * np.timedelta64(1, "D")
         cells = {"date": new.normalize(), "clock": new - new.normalize()}
-        cells |= {part: getattr(new, part) for part in _PARTS} | {"hour": new.hour + counts_to_24}
+        hours = cells["clock"] / pd.Timedelta(hours=1) if has_fractions else new.hour
+        cells |= {part: getattr(new, part) for part in _PARTS} | {"hour": hours + 24 * is_evening}
         return {key.place: key.spell(cells[part]) for part, key in keys.items()}
 
     return Axis(labels, places.astype(np.int32)[rows], spell)

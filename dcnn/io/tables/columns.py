@@ -9,10 +9,12 @@ import numpy as np
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
 from dcnn.core.records import Array
+from dcnn.io.arrays.packing import EXACT
 from dcnn.io.describing import SUFFIXES
 from dcnn.io.groups import folded
-from dcnn.io.roles import FILL, JUDGE, POSITIONS, PREDICTOR
+from dcnn.io.roles import FILL, JUDGE, POSITIONS, PREDICTOR, TOO_LONG
 from dcnn.io.tables.axes import CALENDAR_PARTS
+from dcnn.io.tables.dates import are_compact
 from dcnn.io.tables.numbers import Column
 from dcnn.io.tables.sheets import Sheet
 
@@ -23,7 +25,7 @@ _CODES = re.compile(
     r"|customer|sample|item|station|site|sensor|mask|flag|qc|qa|quality(_level)?|sex|gender|group"
     r"|class|category|type|status|batch|week(day)?)s?$"
     r"|(subject|patient|user|item|movie|sample)id$"
-    r"|^(index|unnamed:? \d+|level_\d+)$|^(qc|qa|flag)[_ .]"
+    r"|^(index|unnamed:? \d+|(__index_)?level_\d+_*)$|^(qc|qa|flag)[_ .]"
 )
 
 
@@ -80,6 +82,10 @@ def _obstacle(name: str, column: Column) -> str | None:
         return None
     if _CODES.search(name):
         return "codes"
+    if are_compact(seen, name):
+        return "times"
+    if EXACT <= np.abs(seen).max() < 2**64 and not column.is_real:
+        return TOO_LONG
     if name in CALENDAR_PARTS and name not in ("min", "mn", "mo", "mm", "hr", "ss"):
         return "part of a date"
     if _counts_rows(values):

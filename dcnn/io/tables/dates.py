@@ -1,12 +1,17 @@
 """Read dates however they are spelt, but never guess between day and month."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime
 from itertools import product
 
+import numpy as np
 import pandas as pd
 
 from dcnn.core.errors import InputError
+from dcnn.core.records import Array
+
+Spell = Callable[[pd.Index], pd.Index]
 
 _ORDERS = ("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y")
 _NAMED = (
@@ -33,6 +38,30 @@ _DATE_LIKE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}([ T]\d|$)")
 _ZONED = r":\d\d(?:\.\d+)? ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$"
 
 
+_MIDNIGHT = r"([ T])24(:00(?::00(?:\.0+)?)?(?: ?(?:Z|UTC|[-+][\d:]+))?)$|^(\d{8})24(0*)$"
+_SERIAL_DAYS = (20_000, 60_000)  # 1954 to 2064
+_SERIAL_START = pd.Timestamp("1899-12-30")
+_DAY = pd.Timedelta(days=1)
+
+
+def are_compact(numbers: Array, name: str) -> bool:
+    """Whether whole numbers spell times, as 202006010030 does."""
+    ends = [f"{end:.0f}" for end in (numbers.min(), numbers.max())]
+    return all(_spellings(text, name) for text in ends)
+
+
+def serial_dates(numbers: Array, name: str) -> tuple[pd.DatetimeIndex, Spell] | None:
+    """Of a spreadsheet's counts of days. Their fractions are rounded, and so are the times."""
+    low, high = _SERIAL_DAYS
+    is_named = re.search(r"date|(^|[_ .])time(stamp)?$", name.lower())
+    if not (is_named and low < numbers.min() <= numbers.max() < high):
+        return None
+    times = _SERIAL_START + pd.to_timedelta(numbers, "D")
+    is_near = abs(times - times.round("min")).max() < pd.Timedelta(seconds=5)
+    times = times.round("min" if is_near and times.round("min").is_unique else "s").as_unit("us")
+    return times, lambda new: pd.Index([f"{day:.11g}" for day in (new - _SERIAL_START) / _DAY])
+
+
 def _spellings(text: str, name: str) -> list[str]:
     if len(text) < 6 or not re.search(r"\d\d", text):
         return []
@@ -54,8 +83,30 @@ def _fits(text: str, spelling: str) -> bool:
 
 def parse_dates(
     texts: pd.Index, name: str, given: str | None = None
-) -> tuple[pd.DatetimeIndex, str] | None:
-    """Times in UTC if they have offsets, and their spelling. None if they are not dates."""
+) -> tuple[pd.DatetimeIndex, Spell] | None:
+    """Times, in UTC if they have offsets, and how to spell others. None if they are not dates."""
+    early = texts.str.replace(_MIDNIGHT, r"\1\g<3>00\2\4", regex=True) if _has_24(texts) else texts
+    if not (found := _parse(early, name, given)):
+        return None
+    (times, spelling), is_24 = found, np.asarray(early != texts)
+
+    def spell(new: pd.Index) -> pd.Index:
+        own = new.tz_localize("UTC")
+        evenings = (own - _DAY).strftime(spelling.replace("%H", "24"))
+        return own.strftime(spelling).where(~(is_24.any() & (own == own.normalize())), evenings)
+
+    return times + is_24 * _DAY.to_timedelta64(), spell
+
+
+def _has_24(texts: pd.Index) -> bool:
+    return bool(texts.str.contains(r"[ T]24:00|^\d{8}240*$").any())
+
+
+def is_zoned(text: str) -> bool:
+    return bool(re.search(_ZONED, text))
+
+
+def _parse(texts: pd.Index, name: str, given: str | None) -> tuple[pd.DatetimeIndex, str] | None:
     samples = [texts[0], texts[texts.str.len().argmax()], texts[-1]]
     spellings = [given] if given and any(_fits(text, given) for text in samples) else []
     spellings = spellings or list(dict.fromkeys(s for t in samples for s in _spellings(t, name)))
@@ -92,8 +143,8 @@ def _refuse_doubt(texts: pd.Index, name: str, readings: dict[str, pd.DatetimeInd
                 f"In {name!r}, {texts[differs.argmax()]!r} could be day first or month first. "
                 f"Pass --date-format '{first}' or --date-format '{second}'."
             )
-    if 0 < (is_zoned := texts.str.contains(_ZONED)).sum() < len(texts):
+    if 0 < (has_zone := texts.str.contains(_ZONED)).sum() < len(texts):
         raise InputError(
-            f"In {name!r}, {texts[is_zoned.argmax()]!r} has a time zone and "
-            f"{texts[is_zoned.argmin()]!r} has none. Give all times one, or none."
+            f"In {name!r}, {texts[has_zone.argmax()]!r} has a time zone and "
+            f"{texts[has_zone.argmin()]!r} has none. Give all times one, or none."
         )

@@ -5,12 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import xarray as xr
 
 from dcnn.core.records import Array
 from dcnn.ensemble.filling import Flag
 from dcnn.io.axes import snapped
 from dcnn.io.describing import SUFFIXES
+from dcnn.io.tables.rows import distinct_rows
+from dcnn.io.tables.sheets import as_text
 from dcnn.io.tables.table import Table
 
 
@@ -54,8 +58,8 @@ def fills_of(table: Table, dataset: xr.Dataset) -> dict[str, Fills]:
 def _at(arrays: list[Any], index: Array) -> list[Array]:
     if isinstance(arrays[0], np.ndarray):
         return [array[*index] for array in arrays]
-    listed, wanted = (pd.MultiIndex.from_arrays(list(own)) for own in (arrays[0].coords, index))
-    places = listed.get_indexer(wanted)
+    # The wanted cells are among the listed ones, which are distinct and in order.
+    places = distinct_rows(np.hstack([arrays[0].coords, index]))[1][arrays[0].nnz :]
     return [array.data[places] for array in arrays]
 
 
@@ -63,7 +67,7 @@ def header(table: Table, fills: dict[str, Fills]) -> list[str]:
     return [*table.sheet.columns, *(name + suffix for name in fills for suffix in SUFFIXES)]
 
 
-def filled_batches(table: Table, fills: dict[str, Fills], as_text: bool) -> Iterator[pd.DataFrame]:
+def filled_batches(table: Table, fills: dict[str, Fills], is_text: bool) -> Iterator[pd.DataFrame]:
     """With columns by position, as in `header`. As text, observed cells keep their spelling."""
     sheet = table.sheet
     for rows, batch in _with_added_rows(table):
@@ -74,25 +78,45 @@ def filled_batches(table: Table, fills: dict[str, Fills], as_text: bool) -> Iter
             found = np.searchsorted(own.rows, rows[is_blank])
             std, flags = np.zeros(len(rows)), np.zeros(len(rows), np.int8)
             values[is_blank], std[is_blank], flags[is_blank] = (part[found] for part in own[1:])
-            if as_text:
-                is_new = is_blank & ~np.isnan(values)
-                cells = batch[place].to_numpy(object, na_value="")
-                cells[is_new] = spell(values[is_new], std[is_new], sheet.decimal)
-                bars = np.where(is_blank, "", "0").astype(object)
-                bars[is_new] = spell(std[is_new], std[is_new], sheet.decimal)
-                columns[place], std = cells, bars
-            elif is_blank.any() or sheet.dialect or len(own.rows):
-                is_single = str(batch[place].dtype) in ("float32", "float[pyarrow]")
-                columns[place] = values.astype(np.float32) if is_single else values
+            is_new = is_blank & ~np.isnan(values)
+            if is_text:
+                spelt = [spell(part[is_new], std[is_new], sheet.decimal) for part in (values, std)]
+                olds = (as_text(batch[place]), pc.if_else(pa.array(is_blank), "", "0"))
+                columns[place], std = (_with(old, is_new, new) for old, new in zip(olds, spelt))
+            elif sheet.dialect or len(own.rows):
+                columns[place] = _in_type(batch[place], values, is_new, own)
             extras += [std, flags]
         yield pd.DataFrame(dict(enumerate([*columns.values(), *extras])), batch.index)
 
 
-def spell(values: Array, std: Array, decimal: str) -> list[str]:
+def _with(cells: pa.Array, is_new: Array, new: pa.Array) -> Any:
+    return pd.arrays.ArrowExtensionArray(pc.replace_with_mask(cells, pa.array(is_new), new))
+
+
+def _in_type(cells: pd.Series, values: Array, is_new: Array, fills: Fills) -> Any:
+    """As floats, but decimals stay exact."""
+    kind = getattr(cells.dtype, "pyarrow_dtype", None)
+    if not (kind and pa.types.is_decimal(kind)):
+        is_single = cells.dtype.kind == "f" and cells.dtype.itemsize <= 4
+        return values.astype(np.float32) if is_single else values
+    # Rounding may carry, so a fill needs a digit more than it seems to.
+    digits = len(f"{np.nanmax(np.abs(fills.values), initial=0) + 1:.0f}") + kind.scale
+    if digits > kind.precision:
+        kind = (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, kind.scale)
+    old = pa.chunked_array(pa.array(cells)).combine_chunks().cast(kind)
+    return _with(old, is_new, pa.array(values[is_new]).cast(kind))
+
+
+def spell(values: Array, std: Array, decimal: str) -> pa.Array:
     """With digits to spare beyond what the error bar leaves certain."""
-    certain = np.log10((np.abs(values) + 1e-300) / (std + 1e-15 * np.abs(values) + 1e-300))
+    values = values.astype(np.float64)
+    sizes = np.where(values == 0, 1, np.abs(values))
+    certain = np.log10(sizes / (std + 1e-15 * sizes))
     digits = np.clip(np.nan_to_num(certain) + 5, 6, 15).astype(int)
-    return [f"{value:.{n}g}".replace(".", decimal) for value, n in zip(values, digits)]
+    places = np.clip(digits - 1 - np.floor(np.log10(np.nan_to_num(sizes, nan=1))), -300, 300)
+    up, down = 10.0 ** places.clip(0), 10.0 ** (-places).clip(0)  # each is exact, unlike 0.1
+    rounded = np.round(values * up / down) * down / up
+    return pc.replace_substring(pa.array(rounded).cast(pa.string()), ".", decimal)
 
 
 def _with_added_rows(table: Table) -> Iterator[tuple[Array, pd.DataFrame]]:
@@ -129,7 +153,7 @@ def _extended(table: Table, batch: pd.DataFrame, added: Array) -> pd.DataFrame:
 
 def as_frame(table: Table, fills: dict[str, Fills]) -> pd.DataFrame:
     """The whole filled table. A DataFrame gets its own index and column names back."""
-    filled = pd.concat(filled_batches(table, fills, as_text=False), ignore_index=True)
+    filled = pd.concat(filled_batches(table, fills, is_text=False), ignore_index=True)
     filled.columns, frame = pd.Index(header(table, fills)), table.sheet.frame
     if frame is None:
         return filled

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,8 @@ import pandas as pd
 from dcnn.core.errors import InputError
 from dcnn.core.records import Array
 from dcnn.io.tables import numbers
-from dcnn.io.tables.dates import parse_dates
-from dcnn.io.tables.sheets import Sheet
+from dcnn.io.tables.dates import is_zoned, parse_dates, serial_dates
+from dcnn.io.tables.sheets import Sheet, as_text
 
 # Such labels are names even when they are numbers: 1001 is no neighbour of 1002.
 IDENTIFIER = re.compile(
@@ -29,6 +30,7 @@ class Key:
     labels: pd.Index  # text, numbers, times or times of day; two cells may mean the same one
     codes: Array  # per row, its place among `labels`
     spell: Callable[[pd.Index], pd.Index]
+    zone: Any = None  # if the times say where they are; the labels are then in UTC
 
 
 class KeyReader:
@@ -62,24 +64,27 @@ class KeyReader:
             labels, spell = self._read(cells, date_format)
         except InputError as error:
             raise InputError(f"{self._sheet.name}: {error}") from None
-        return Key(self.place, labels, codes, spell)
+        zone = getattr(cells[0], "tz", None) or ("UTC" if is_zoned(str(cells[0]).strip()) else None)
+        return Key(self.place, labels, codes, spell, zone)
 
     def _read(self, cells: pd.Index, date_format: str | None) -> tuple[pd.Index, Callable]:
         if cells.dtype.kind == "M":
-            times = pd.to_datetime(cells.astype(object), utc=True).tz_localize(None)
             zone = getattr(cells[0], "tz", None)
+            times = pd.to_datetime(cells.astype(object), utc=True).tz_localize(None)
             return times, lambda new: new.tz_localize("UTC").tz_convert(zone)
         if cells.dtype.kind == "m":
             return pd.to_timedelta(cells.astype(object)), lambda new: new
         texts, decimal = cleaned(cells), self._sheet.decimal
         if not self._sheet.is_tensor and (dates := parse_dates(texts, self._name, date_format)):
-            return dates[0], lambda new: new.tz_localize("UTC").strftime(dates[1])
+            return dates
         if texts.str.fullmatch(_CLOCK).all():
             spelling = "%H:%M:%S" if texts[0].count(":") == 2 else "%H:%M"
             clock = pd.to_timedelta(texts.where(texts.str.count(":") == 2, texts + ":00"))
             return clock, lambda new: (pd.Timestamp(0) + new).strftime(spelling)
-        values = numbers.parse(texts.to_series(), decimal, ())[0]
+        values = numbers.parse(as_text(texts), decimal, ())[0]
         if np.isfinite(values).all() and not self._are_names(texts):
+            if not self._sheet.is_tensor and (dates := serial_dates(values, self._name)):
+                return dates[0], lambda new: dates[1](new).str.replace(".", decimal)
             labels = pd.Index(values if (values % 1).any() else values.astype(np.int64))
             digits = texts.str.len().min() if texts.str.match(r"0\d").any() else 0
             return labels, lambda new: new.astype(str).str.zfill(digits).str.replace(".", decimal)

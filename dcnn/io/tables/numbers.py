@@ -1,6 +1,7 @@
 """Read a column's cells as numbers, and keep what tells a measurement from text or a code."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dcnn.core.records import Array
+from dcnn.io.tables.sheets import as_text, may_hold
 
 BLANKS = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>")
 _FEW_WORDS = 3
@@ -21,25 +23,33 @@ def _matches(cells: pa.Array, pattern: str) -> Array:
     return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
 
 
-def decimal_mark(cells: Sequence[str], separator: str) -> str:
+def decimal_mark(texts: pa.Array, separator: str) -> str:
     """The mark that more cells leave no doubt about. 1,234 could be either."""
-    texts = pa.array(cells, pa.string())
     fraction = r"^\s*[-+−]?((0|\d{4,})%s\d+|\d+%s(\d{1,2}|\d{4,}))([eE][-+]?\d+)?\s*$"
     points, commas = (_matches(texts, fraction % (mark, mark)).sum() for mark in (r"\.", ","))
     is_customary = separator == ";" and not points and _matches(texts, r"^\s*-?\d+,\d+\s*$").any()
     return "," if commas > points or is_customary else "."
 
 
-def parse(cells: pd.Series, decimal: str, blanks: Collection[str]) -> tuple[Array, Array, pa.Array]:
-    """The numbers among text cells, which cells hold something else, and the trimmed text."""
-    text = pa.chunked_array(pa.array(cells.astype("string[pyarrow]"))).combine_chunks()
-    text = pc.replace_substring(pc.utf8_trim_whitespace(text.fill_null("")), "−", "-")
+def parse(text: pa.Array, decimal: str, blanks: Collection[str]) -> tuple[Array, Array]:
+    """The numbers among text cells, and which cells hold something else."""
+    with suppress(pa.ArrowInvalid):  # most columns need no closer look
+        if decimal == ".":
+            plain = pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())
+            return plain.to_numpy(zero_copy_only=False), np.zeros(len(text), bool)
+    text = pc.replace_substring(pc.utf8_trim_whitespace(text), "−", "-")
     is_blank = pc.is_in(pc.utf8_lower(text), pa.array(list(blanks), text.type))
     number = rf"^[-+]?((\d+[{decimal}]?\d*|[{decimal}]\d+)([eE][-+]?\d+)?|(?i:inf(inity)?))$"
     is_number = pc.match_substring_regex(text, number)
     numbers = pc.if_else(is_number, pc.replace_substring(text, decimal, "."), None)
     is_word = pc.invert(pc.or_(is_number, is_blank)).to_numpy(zero_copy_only=False)
-    return pc.cast(numbers, pa.float64()).to_numpy(zero_copy_only=False), is_word, text
+    return pc.cast(numbers, pa.float64()).to_numpy(zero_copy_only=False), is_word
+
+
+def has_leading_zero(text: pa.Array) -> bool:
+    text = pc.ascii_ltrim_whitespace(text)
+    starts = text.filter(pc.and_not(pc.starts_with(text, "0"), pc.starts_with(text, "0.")))
+    return bool(_matches(starts, r"^0\d+\s*$").any())
 
 
 @dataclass
@@ -51,17 +61,26 @@ class Column:
     amounts: int = 0  # those of them that a person would read as a number
     examples: dict[str, int] = field(default_factory=dict)  # the first few, with their rows
     has_leading_zero: bool = False
+    is_real: bool = False  # its type or its spelling is not that of whole numbers
+    is_opaque: bool = False  # its type says that it holds no numbers
 
     def add(self, cells: pd.Series, decimal: str, blanks: Collection[str]) -> None:
-        if cells.dtype.kind in "fiu":
+        kind = getattr(cells.dtype, "pyarrow_dtype", None)
+        if cells.dtype.kind in "fiu" or (kind and pa.types.is_decimal(kind)):
             self.parts.append(cells.to_numpy(np.float64, na_value=np.nan))
+            self.is_real = cells.dtype.kind not in "iu"
             return
-        numbers, is_word, text = parse(cells, decimal, blanks)
-        self.has_leading_zero |= bool(_matches(text, r"^0\d+$").any())
+        if self.is_opaque:
+            self.parts.append(np.broadcast_to(np.nan, len(cells)))
+            self.words += int(cells.count())
+            return
+        numbers, is_word = parse(text := as_text(cells), decimal, blanks)
+        self.is_real = self.is_real or may_hold(text, b".", b"E+", b"e+")
+        self.has_leading_zero = self.has_leading_zero or has_leading_zero(text)
         is_empty = np.isnan(numbers).all()  # then it need take no memory, as for most text
         self.parts.append(np.broadcast_to(np.nan, len(cells)) if is_empty else numbers)
         if is_word.any():
-            words = text.filter(is_word)
+            words = pc.utf8_trim_whitespace(text.filter(is_word))
             self.words += len(words)
             self.amounts += _matches(words, _AMOUNT).sum()
             for word in words.unique()[: _FEW_WORDS + 1 - len(self.examples)].to_pylist():

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -15,9 +16,14 @@ from dcnn.io.axes import calendar, is_time, snapped
 from dcnn.io.groups import Group, folded
 from dcnn.io.roles import MOST_DIMS
 from dcnn.io.tables.arrays import as_dataset, stacked
+from dcnn.io.tables.axes import Axis
+from dcnn.io.tables.delimited import of_tensor, of_text
+from dcnn.io.tables.indexing import with_index
+from dcnn.io.tables.parquet import of_parquet
 from dcnn.io.tables.rows import distinct_rows, with_rows
-from dcnn.io.tables.sheets import Sheet, open_sheet
+from dcnn.io.tables.sheets import ROW, ROW_NUMBER, TIME, Sheet, of_frame
 from dcnn.io.tables.table import Table, read_table
+from dcnn.io.tables.zones import refuse_skipped_hours
 
 _MOST_SERIES = 24
 
@@ -30,11 +36,13 @@ def open_tables(
     known: Sequence[Group],
 ) -> list[tuple[xr.Dataset, list[Table]]]:
     """Data sets, each with the tables that it was made of. `arrays` are the other inputs."""
-    sheets = [open_sheet(name, item, options.index, options.decimal) for name, item in items]
-    _check_index(sheets, () if known else options.index)
+    sheets = _indexed(items, options, note, known)
+    options = replace(options, index=()) if _are_unnamed(options.index, known) else options
     columns = [column for group in known for column in group.columns]
     tables = [_on_time_axis(read_table(s, options, columns), options.freq, note) for s in sheets]
     for table in tables:
+        if not options.index and not table.sheet.is_tensor:
+            _refuse_repeated_times(table)
         if not table.values and (len(tables) + len(arrays) == 1 or not options.var):
             found = "; ".join(f"{name}: {role}" for name, role in list(table.roles.items())[:40])
             raise InputError(
@@ -57,6 +65,69 @@ def open_tables(
     return opened
 
 
+def open_sheet(name: str, item: Any, index: Sequence[str], options: Options) -> Sheet:
+    if not isinstance(item, str):
+        sheet = of_frame(name, pd.DataFrame(item), tuple(index))
+    elif formats.is_parquet(item):
+        sheet = of_parquet(item, index)
+    elif formats.suffix(item) == ".tns":
+        sheet = of_tensor(item, index)
+    elif formats.suffix(item) in formats.WORKBOOKS:
+        from dcnn.io.tables.workbooks import of_workbook  # openpyxl is slow to import
+
+        sheet = of_workbook(item, index, options)
+    else:
+        sheet = of_text(item, index, options)
+    names = pd.Index([column.strip() for column in sheet.columns if column.strip()])
+    if not names.is_unique:
+        raise InputError(f"{name} has two columns {names[names.duplicated()][0]!r}. Rename one.")
+    return sheet
+
+
+def _are_unnamed(index: Sequence[str], known: Sequence[Group]) -> bool:
+    """Whether a model's index is one that dcnn named, so that new tables may lack its column."""
+    return bool(known) and tuple(index) in ((ROW,), (TIME,), (ROW_NUMBER,))
+
+
+def _indexed(
+    items: Sequence[tuple[str, Any]],
+    options: Options,
+    note: Callable[[str], None],
+    known: Sequence[Group],
+) -> list[Sheet]:
+    index = () if _are_unnamed(options.index, known) else options.index
+    sheets = [open_sheet(name, item, index, options) for name, item in items]
+    for sheet in (sheet for sheet in sheets if sheet.units):
+        note(f"{sheet.name} has {len(sheet.units)} row(s) of units under its header.")
+    if index:
+        _check_index(sheets, () if known else index)
+        return sheets
+    if options.index:
+        return [
+            sheet if sheet.index == options.index else replace(sheet, index=tuple(options.index))
+            for sheet in sheets
+        ]
+    sheets = [with_index(sheet, options, note) for sheet in sheets]
+    if len(sheets) > 1 and (bare := [s for s in sheets if s.has_row_numbers and s.frame is None]):
+        raise InputError(
+            f"Nothing shows which rows of {bare[0].name} go with those of the other tables. "
+            "Name the columns that identify a row with --index COLUMN,..."
+        )
+    spellings = {folded(name): name for sheet in reversed(sheets) for name in sheet.index}
+    return [replace(s, index=tuple(spellings[folded(n)] for n in s.index)) for s in sheets]
+
+
+def _refuse_repeated_times(table: Table) -> None:
+    """They may be different stations' or one row given twice."""
+    (dim, axis), *others = table.axes.items()
+    counts = np.bincount(axis.codes)
+    if not others and is_time(axis.labels) and counts.max() > 1 and table.sheet.frame is None:
+        raise InputError(
+            f"{table.sheet.name} has the {dim} {axis.labels[counts.argmax()]} more than once. Name "
+            f"all columns that identify a row with --index: {', '.join(table.sheet.columns[:40])}."
+        )
+
+
 def _check_index(sheets: list[Sheet], index: Sequence[str]) -> None:
     for name in index:
         if all(sheet.place(name) is None for sheet in sheets):
@@ -69,10 +140,20 @@ def _check_index(sheets: list[Sheet], index: Sequence[str]) -> None:
 def _on_time_axis(table: Table, freq: str | None, note: Callable[[str], None]) -> Table:
     for dim, axis in table.axes.items():
         if is_time(axis.labels) and freq:
-            table = with_rows(table, dim, steps.regular(dim, axis.labels, freq), only_new=False)
+            table = with_rows(table, dim, _regular(dim, axis, freq, table.sheet), only_new=False)
         elif is_time(axis.labels):
             steps.note_absent(dim, axis.labels, note)
     return table
+
+
+def _regular(dim: str, axis: Axis, freq: str, sheet: Sheet) -> pd.Index:
+    """Days and months follow the local clock."""
+    if axis.zone is not None:
+        local = axis.labels.tz_localize("UTC").tz_convert(axis.zone)
+        return steps.regular(dim, local, freq).tz_convert(None)
+    wanted = steps.regular(dim, axis.labels, freq)
+    refuse_skipped_hours(axis.labels, wanted, sheet.name)
+    return wanted
 
 
 def _kinds(table: Table) -> list[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """Add the rows that `--freq` and `--rows union` ask for."""
 
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,15 @@ from dcnn.io.tables.table import Table
 
 def distinct_rows(codes: Array) -> tuple[Array, Array]:
     """The distinct columns of `codes` in C order, and which of them each one is."""
-    order = np.lexsort(codes[::-1])
-    is_first = np.append(True, np.diff(codes[:, order]).any(axis=0))
+    shape = (codes.max(axis=1, initial=0).astype(np.int64) + 1).tolist()
+    keys = (
+        np.atleast_2d(np.ravel_multi_index(tuple(codes), shape)) if prod(shape) < 2**63 else codes
+    )
+    order = np.argsort(keys[0]) if len(keys) == 1 else np.lexsort(keys[::-1])
+    is_first = np.append(True, np.diff(keys.take(order, 1)).any(axis=0))
     which = np.empty(len(order), np.intp)
     which[order] = np.cumsum(is_first) - 1
-    return codes[:, order[is_first]], which
+    return codes.take(order[is_first], 1), which
 
 
 def with_rows(table: Table, dim: str, labels: pd.Index, only_new: bool) -> Table:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
@@ -17,6 +18,7 @@ from dcnn.io.tables.columns import INDEX, column_roles
 from dcnn.io.tables.keys import KeyReader
 from dcnn.io.tables.numbers import BLANKS, Column
 from dcnn.io.tables.sheets import Sheet
+from dcnn.io.tables.zones import in_utc
 
 _LONGEST_MODE = 10**7
 
@@ -55,7 +57,8 @@ def _index_places(sheet: Sheet, index: Sequence[str]) -> dict[str, int]:
     places = {name: sheet.place(name) for name in index}
     if sheet.is_tensor or not index:
         places = {name: sheet.place(name) for name in sheet.index}
-    if not (found := {name: place for name, place in places.items() if place is not None}):
+    found = {name: place for name, place in places.items() if place is not None}
+    if not found and (index or not sheet.has_row_numbers):
         raise InputError(
             f"Name the columns that identify a row of {sheet.name} with --index COLUMN,... "
             f"It has: {', '.join(sheet.columns[:40])}."
@@ -81,7 +84,12 @@ def read_keys(
 
 def read_table(sheet: Sheet, options: Options, known: Collection[str] = ()) -> Table:
     taken = _index_places(sheet, options.index).values()
-    columns = {place: Column() for place in range(len(sheet.columns)) if place not in taken}
+    asked = {sheet.place(name) for name in (*options.var, *options.predictor, *known)}
+    columns = {
+        place: Column(is_opaque=_is_opaque(sheet, place, place in asked))
+        for place in range(len(sheet.columns))
+        if place not in taken
+    }
     blanks = {*BLANKS, *map(str.lower, options.na_values)}
 
     def collect(batch: pd.DataFrame) -> None:
@@ -90,6 +98,10 @@ def read_table(sheet: Sheet, options: Options, known: Collection[str] = ()) -> T
 
     readers = read_keys(sheet, options.index, collect)
     axes = axes_of({n: own.key(options.date_format) for n, own in readers.items()}, sheet.name)
+    axes = in_utc(axes, options.timezone, sheet.name)
+    if not axes:
+        rows = np.arange(len(columns[0].numbers()), dtype=np.int32)
+        axes = {sheet.index[0]: Axis(pd.Index(rows, np.int64), rows, lambda new: {})}
     if len(axes) > MOST_DIMS:
         raise InputError(f"{sheet.name} has {len(axes)} index columns; the limit is {MOST_DIMS}.")
     if sheet.is_tensor:
@@ -104,6 +116,14 @@ def read_table(sheet: Sheet, options: Options, known: Collection[str] = ()) -> T
     }
     left = {names[p]: own.blanks() for p, own in columns.items() if names[p] not in values}
     return Table(sheet, axes, values, {name: roles[p] for p, name in names.items() if name}, left)
+
+
+def _is_opaque(sheet: Sheet, place: int, is_asked: bool) -> bool:
+    """Parquet says what is text. Numbers are read from that only if they are asked for."""
+    if sheet.schema is None:
+        return False
+    kind = sheet.schema[place].type
+    return not (is_asked and (pa.types.is_string(kind) or pa.types.is_large_string(kind)))
 
 
 def _from_one(sheet: Sheet, axis: Axis) -> Axis:

@@ -1,6 +1,5 @@
-"""Write batches of rows as CSV, TSV, Parquet or a FROSTT tensor."""
+"""Write batches of rows as CSV, TSV, Parquet, a workbook or a FROSTT tensor."""
 
-import csv
 import gzip
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,13 +10,14 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 import xarray as xr
 
 from dcnn.io import formats, placing
 from dcnn.io.describing import SUFFIXES
 from dcnn.io.tables import filling
-from dcnn.io.tables.sheets import BATCH_CELLS, Dialect, Sheet
+from dcnn.io.tables.parquet import write_parquet
+from dcnn.io.tables.sheets import BATCH_CELLS, Dialect, Records, Sheet, as_text, may_hold
 from dcnn.io.tables.table import Table
 
 _FORMULA = r"^([=@\t\r]|[-+][^\d.,]|[-+].*[(|!])"
@@ -25,8 +25,8 @@ _FORMULA = r"^([=@\t\r]|[-+][^\d.,]|[-+].*[(|!])"
 
 def write_table(table: Table, dataset: xr.Dataset, path: str) -> None:
     fills, sheet = filling.fills_of(table, dataset), table.sheet
-    as_text = sheet.dialect is not None and formats.suffix(path) not in formats.PARQUET
-    batches = filling.filled_batches(table, fills, as_text)
+    is_text = sheet.dialect is not None and formats.suffix(path) in (*formats.TEXT, ".tns")
+    batches = filling.filled_batches(table, fills, is_text)
     write_rows(filling.header(table, fills), batches, path, sheet)
 
 
@@ -66,19 +66,34 @@ def write_rows(
     header: list[str], batches: Iterable[pd.DataFrame], path: str, like: Sheet | None = None
 ) -> None:
     """In the format of the path's suffix, and as far as that allows, in the manner of `like`."""
+    suffix = formats.suffix(path)
     with placing.replacing(path) as draft:
-        if formats.suffix(path) in formats.PARQUET:
-            return _write_parquet(header, batches, draft)
+        if suffix in formats.PARQUET:
+            return write_parquet(header, batches, draft, like and like.schema)
+        if suffix in formats.WORKBOOKS:
+            from dcnn.io.tables.workbooks import write_workbook  # openpyxl is slow to import
+
+            top = (*(like.above if like else ()), *_headings(header, like))
+            return write_workbook(top, batches, draft, (like and like.title) or "filled")
         opener: Any = gzip.open if path.lower().endswith(".gz") else open
-        with opener(draft, "wt", encoding="utf-8", newline="") as file:
-            if formats.suffix(path) == ".tns" and like is not None:
+        with opener(draft, "wt", encoding=_dialect(like, suffix).encoding, newline="") as file:
+            if suffix == ".tns" and like is not None:
                 for batch in batches:
-                    batch.iloc[:, : len(like.columns)].to_csv(file, sep=" ", **_BARE)
+                    file.write(_lines(batch.iloc[:, : len(like.columns)], Dialect(" ")))
             else:
-                write_text(header, batches, file, like, formats.suffix(path))
+                write_text(header, batches, file, like, suffix)
 
 
-_BARE: dict[str, Any] = {"header": False, "index": False}
+def _headings(header: list[str], like: Sheet | None) -> Records:
+    """The header and the rows of units, where an error bar has those of its column."""
+    if like is None:
+        return (tuple(header),)
+    width = len(like.columns)
+    owners = [like.place(name.removesuffix(SUFFIXES[0])) for name in header[width:]]
+    rows = [(*row, *[None] * width)[:width] for row in like.units]
+    return tuple(header), *(
+        (*row, *(None if k is None else row[k] for k in owners)) for row in rows
+    )
 
 
 def write_text(
@@ -89,12 +104,10 @@ def write_text(
     suffix: str,
 ) -> None:
     dialect = _dialect(like, suffix)
-    if like is None or like.dialect is None:  # a text file's own cells stay as they were
-        header, batches = _defused(pd.Series(header)).tolist(), map(_defused_batch, batches)
+    is_foreign = like is None or like.dialect is None  # a text file's own cells stay as they were
     file.write(dialect.preamble)
-    csv.writer(file, delimiter=dialect.separator, lineterminator=dialect.newline).writerow(header)
-    for batch in batches:
-        batch.to_csv(file, sep=dialect.separator, lineterminator=dialect.newline, **_BARE)
+    for batch in chain([pd.DataFrame(_headings(header, like), dtype=object)], batches):
+        file.write(_lines(batch, dialect, is_foreign))
 
 
 def _dialect(like: Sheet | None, suffix: str) -> Dialect:
@@ -102,24 +115,26 @@ def _dialect(like: Sheet | None, suffix: str) -> Dialect:
     if like and like.dialect and formats.suffix(like.name) == suffix:
         return own
     usual = "\t" if suffix in (".tsv", ".tab") else ";" if own.decimal == "," else ","
-    return replace(own, separator=usual, preamble="")
+    return replace(own, separator=usual, encoding="utf-8", preamble="")
 
 
-def _defused(texts: pd.Series) -> pd.Series:
-    """A spreadsheet would run text such as =A1 as a formula, unless it starts with a quote."""
-    return texts.astype("string").str.replace(_FORMULA, r"'\1", regex=True)
+def _lines(batch: pd.DataFrame, dialect: Dialect, is_foreign: bool = False) -> str:
+    """Arrow's own writer would quote all text, or none."""
+    columns = []
+    for _, cells in batch.items():
+        text = as_text(cells)
+        # A spreadsheet would run text such as =A1 as a formula, unless it starts with a quote.
+        if is_foreign and cells.dtype.kind in "OU":
+            text = pc.replace_substring_regex(text, _FORMULA, r"'\1")
+        columns.append(_quoted(text, dialect.separator))
+    lines = pc.binary_join_element_wise(*columns, dialect.separator)
+    whole = pa.ListArray.from_arrays([0, len(lines)], lines)
+    return pc.binary_join(whole, dialect.newline)[0].as_py() + dialect.newline * bool(len(lines))
 
 
-def _defused_batch(batch: pd.DataFrame) -> pd.DataFrame:
-    return pd.DataFrame({k: _defused(v) if v.dtype.kind in "OU" else v for k, v in batch.items()})
-
-
-def _write_parquet(header: list[str], batches: Iterable[pd.DataFrame], path: str) -> None:
-    tables = (
-        pa.Table.from_arrays([pa.array(cells) for _, cells in batch.items()], header)
-        for batch in batches
-    )
-    first = next(tables)
-    with pq.ParquetWriter(path, first.schema) as writer:
-        for table in chain([first], tables):
-            writer.write_table(table.cast(first.schema))
+def _quoted(text: pa.Array, separator: str) -> pa.Array:
+    if not may_hold(text, b'"', b"\n", b"\r", separator.encode()):
+        return text
+    is_special = pc.match_substring_regex(text, rf'["\r\n\x{ord(separator):02x}]')
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(is_special, quoted, text)

@@ -1,0 +1,1 @@
+"""netCDF and zarr in and out, as the CF conventions describe them."""

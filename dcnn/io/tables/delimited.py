@@ -1,0 +1,132 @@
+"""Text files as sheets: CSV and its kin, and FROSTT's lists of cells."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dcnn.core.errors import InputError
+from dcnn.core.options import Options
+from dcnn.engine.files import Place
+from dcnn.io.tables.headers import HEAD, check_header, find_header
+from dcnn.io.tables.numbers import decimal_mark
+from dcnn.io.tables.records import BLOCK_BYTES, Text
+from dcnn.io.tables.sheets import Dialect, Sheet, as_batch, may_hold, opened
+
+_SEPARATORS = ",;\t|"
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # as spreadsheets save; the strictest first
+_HEAD_BYTES = 2**20
+_MARK = "\ufeff"
+csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES))
+
+
+def of_text(path: str, index: Sequence[str], options: Options) -> Sheet:
+    encoding = _encoding(path)
+    with opened(path, "rt", encoding=encoding, newline="") as file:
+        head = [file.readline(), file.readline(), *file.readlines(_HEAD_BYTES)]
+    mark = _MARK * head[0].startswith(_MARK)
+    head[0] = head[0].removeprefix(mark)
+    # Excel's own hint, or else whichever shows the header best.
+    hinted = head[0].strip()[4:] if head[0].lower().startswith("sep=") else ""
+    splits = {own: _split(head, own) for own in (hinted if len(hinted) == 1 else _SEPARATORS)}
+    headers = {s: find_header(own, index, options.na_values) for s, (own, _) in splits.items()}
+    separator = max(
+        headers, key=lambda s: (headers[s].score, _is_likelier(s, splits[s][0], headers[s].place))
+    )
+    (records, ends), header = splits[separator], headers[separator]
+    start, stop = ends[header.place], ends[header.place + 1 + header.units]
+    names = next(csv.reader(head[start:], delimiter=separator), [])
+    is_spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
+    names = records[header.place] if is_spaced else names
+    check_header(path, names, header, index)
+
+    data = records[header.place + 1 + header.units :]
+    # A separator at the end of each row makes a column without a name or a value.
+    width = len(names) + (bool(data) and len(data[-1]) == len(names) + 1)
+    text = Text(path, encoding, separator, width, stop, is_spaced=is_spaced)
+    sample = pc.list_flatten(pc.split_pattern(pa.array(head[stop:], pa.string()), separator))
+    cells = sample if separator != "," else pa.array([c for row in data for c in row], pa.string())
+    decimal = options.decimal or decimal_mark(pc.ascii_trim(cells, '" \r\n'), separator)
+    newline = head[stop - 1][len(head[stop - 1].rstrip("\r\n")) :] or "\n"
+    dialect = Dialect(separator, decimal, newline, encoding, mark + "".join(head[:start]))
+    units = tuple(map(tuple, records[header.place + 1 :][: header.units]))
+    batches = partial(_batches, text, len(names))
+    return Sheet(path, tuple(names), batches, str(Place.of(path)), dialect, units=units)
+
+
+def _encoding(path: str) -> str:
+    with opened(path) as file:
+        blocks = iter(lambda: file.read(_HEAD_BYTES // 16) + file.readline(), b"")
+        sample = next((block for block in blocks if not block.isascii()), b"")
+    sample += b" " * (len(sample) % 2)  # a line of UTF-16 ends a byte later
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10)
+    if not matches:
+        raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252. Save it as CSV (UTF-8).")
+    return min((own.encoding for own in matches), key=_ENCODINGS.index).replace("_", "-")
+
+
+def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
+    """The first records, and how many lines lie before each and before the next."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    records, ends = zip(*((record, reader.line_num) for record in islice(reader, HEAD)))
+    return list(records), [0, *ends]
+
+
+def _is_likelier(separator: str, records: list[list[str]], place: int) -> bool:
+    """Of two that split alike, the comma may be the decimal mark."""
+    return separator != "," and len(records[place]) > 1
+
+
+def _batches(text: Text, width: int) -> Iterator[pd.DataFrame]:
+    for lines, columns in text.rows():
+        blank = np.arange(len(lines))
+        for cells in columns:
+            own = cells if len(blank) == len(cells) else cells.take(blank)
+            blank = blank[np.asarray(pc.or_(pc.equal(own, ""), pc.ascii_is_space(own)))]
+        for cells in columns[width:]:
+            if (
+                row := pc.index(pc.not_equal(pc.ascii_trim_whitespace(cells), ""), True).as_py()
+            ) >= 0:
+                raise InputError(
+                    f"{text.path}, line {lines[row]} has {len(columns)} fields where {width} "
+                    "belong. Name every column, or quote the text that holds a separator."
+                )
+        batch = as_batch(columns[:width], lines)
+        if len(blank) < len(batch):
+            yield batch.drop(lines[blank]) if len(blank) else batch
+
+
+def of_tensor(path: str, index: Sequence[str]) -> Sheet:
+    """FROSTT's format: per line, positions from 1 and then a value; # starts a comment."""
+    with opened(path, "rt", encoding="utf-8-sig") as file:
+        first: list[str] = next(filter(None, (line.partition("#")[0].split() for line in file)), [])
+    if (order := len(first) - 1) < 1:
+        raise InputError(f"{path} lists no cell. Each line needs positions and then a value.")
+    modes = tuple(index) if len(index) == order else tuple(f"mode{k + 1}" for k in range(order))
+    batches = partial(_tensor_batches, Text(path, "utf-8", "\x1f", 1, has_quotes=False), order + 1)
+    return Sheet(path, (*modes, "value"), batches, str(Place.of(path)), Dialect(" "), modes)
+
+
+def _tensor_batches(text: Text, width: int) -> Iterator[pd.DataFrame]:
+    for lines, (cells,) in text.rows():
+        if may_hold(cells, b"#"):
+            cells = pc.list_element(pc.split_pattern(cells, "#", max_splits=1), 0)
+        cells = pc.ascii_trim_whitespace(cells)
+        if not (is_used := np.asarray(pc.not_equal(cells, ""))).all():
+            lines, cells = lines[is_used], cells.filter(is_used)
+        fields = pc.ascii_split_whitespace(cells)
+        if (is_odd := (counts := np.asarray(pc.list_value_length(fields))) != width).any():
+            raise InputError(
+                f"{text.path}, line {lines[is_odd][0]} has {counts[is_odd][0]} fields where "
+                f"{width} belong. Complete or delete the line."
+            )
+        if len(lines):
+            yield as_batch(
+                [fields.values.take(np.arange(k, counts.sum(), width)) for k in range(width)], lines
+            )
