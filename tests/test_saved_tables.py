@@ -130,7 +130,7 @@ def test_without_an_index_unique_labels_or_else_the_rows_are_taken(tmp_path, fir
 
 def test_times_in_several_columns_or_without_a_name_are_the_index(tmp_path):
     clean = read(saved(tmp_path, CLEAN))
-    parts = pd.DataFrame({"Year": HOURS.year, "DoY": HOURS.dayofyear, "Hour": HOURS.hour})
+    parts = pd.DataFrame({"Year": HOURS.year, "DoY": HOURS.day_of_year, "Hour": HOURS.hour})
     for text in (parts.join(series().drop(columns="time")).to_csv(index=False), CLEAN[4:]):
         xr.testing.assert_equal(read(saved(tmp_path, text)), clean)
     xr.testing.assert_equal(read(series()), clean)

@@ -12,7 +12,7 @@ from dcnn.io.arrays.trees import leaf
 from dcnn.io.describing import SUFFIXES
 from dcnn.io.groups import LISTED
 
-_PLACES = ("geometry", "mesh", "location")  # attributes that say where the cells lie
+_PLACES = ("coordinates", "grid_mapping", "geometry", "mesh", "location")  # where the cells lie
 
 
 def labelled(original: xr.DataArray, arrays: list[Any]) -> dict[str, xr.Variable]:
@@ -28,7 +28,7 @@ def labelled(original: xr.DataArray, arrays: list[Any]) -> dict[str, xr.Variable
     extras = [leaf(name) + suffix for suffix in SUFFIXES]
     ancillary = str(main.attrs.get("ancillary_variables", "")).split()
     main.attrs["ancillary_variables"] = " ".join([*ancillary, *extras])
-    places = {key: own for key, own in main.attrs.items() if key in (*_PLACES, *ALL_LINKS)}
+    places, links = ({k: own[k] for k in _PLACES if k in own} for own in (main.attrs, links))
     std_attrs = {"long_name": f"standard deviation of the filled values of {name}"}
     std_attrs |= {"units": main.attrs["units"]} if "units" in main.attrs else {}
     flag_attrs = {

@@ -78,7 +78,7 @@ def _gap(variable: xr.Variable) -> Any:
         return np.ravel(attrs["missing_value"])[0]
     fill = default_fill(dtype, "_Unsigned" in attrs)
     if "_FillValue" not in attrs and dtype.itemsize == 1:  # any byte may be in use
-        free = np.setdiff1d(np.arange(256).astype(dtype), np.unique(variable.data))
+        free = np.setdiff1d(np.arange(256).astype(dtype), np.asarray(np.unique(variable.data)))
         fill = fill if fill in free or not len(free) else free[-1]
     return attrs.setdefault("_FillValue", fill)
 

@@ -21,7 +21,7 @@ from dcnn.io.tables.sheets import Dialect, Sheet, as_batch, may_hold, opened
 
 _SEPARATORS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # as spreadsheets save; the strictest first
-_HEAD_BYTES = 2**20
+_HEAD_BYTES = 2**17
 _MARK = "\ufeff"
 csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES))
 
@@ -29,7 +29,7 @@ csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES))
 def of_text(path: str, index: Sequence[str], options: Options) -> Sheet:
     encoding = _encoding(path)
     with opened(path, "rt", encoding=encoding, newline="") as file:
-        head = [file.readline(), file.readline(), *file.readlines(_HEAD_BYTES)]
+        head = [*islice(file, HEAD), *file.readlines(_HEAD_BYTES)] or [""]
     mark = _MARK * head[0].startswith(_MARK)
     head[0] = head[0].removeprefix(mark)
     # Excel's own hint, or else whichever shows the header best.
@@ -62,7 +62,7 @@ def of_text(path: str, index: Sequence[str], options: Options) -> Sheet:
 
 def _encoding(path: str) -> str:
     with opened(path) as file:
-        blocks = iter(lambda: file.read(_HEAD_BYTES // 16) + file.readline(), b"")
+        blocks = iter(lambda: file.read(_HEAD_BYTES) + file.readline(), b"")
         sample = next((block for block in blocks if not block.isascii()), b"")
     sample += b" " * (len(sample) % 2)  # a line of UTF-16 ends a byte later
     matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10)

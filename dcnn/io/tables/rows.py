@@ -14,12 +14,13 @@ from dcnn.io.tables.table import Table
 
 def distinct_rows(codes: Array) -> tuple[Array, Array]:
     """The distinct columns of `codes` in C order, and which of them each one is."""
-    shape = (codes.max(axis=1, initial=0).astype(np.int64) + 1).tolist()
-    keys = (
-        np.atleast_2d(np.ravel_multi_index(tuple(codes), shape)) if prod(shape) < 2**63 else codes
-    )
-    order = np.argsort(keys[0]) if len(keys) == 1 else np.lexsort(keys[::-1])
-    is_first = np.append(True, np.diff(keys.take(order, 1)).any(axis=0))
+    shape, count = (codes.max(axis=1, initial=0).astype(np.int64) + 1).tolist(), codes.shape[1]
+    if prod(shape) << (bits := count.bit_length()) < 2**63:  # numbers sort far faster than rows
+        keys = np.sort(np.ravel_multi_index(tuple(codes), shape) << bits | np.arange(count))
+        order, is_first = keys & (2**bits - 1), np.append(True, np.diff(keys >> bits) > 0)
+    else:
+        order = np.lexsort(codes[::-1])
+        is_first = np.append(True, np.diff(codes[:, order]).any(axis=0))
     which = np.empty(len(order), np.intp)
     which[order] = np.cumsum(is_first) - 1
     return codes.take(order[is_first], 1), which

@@ -78,7 +78,7 @@ def _changing(times: pd.Index, **rule: str) -> Iterator[tuple[str, Array]]:
 
 def _refuse_repeated_hours(axis: Axis, others: list[Array], source: str) -> None:
     labels = axis.labels
-    places = np.flatnonzero((labels.dayofweek >= 5) & ((labels.hour < 4) | (labels.hour == 23)))
+    places = np.flatnonzero((labels.day_of_week >= 5) & ((labels.hour < 4) | (labels.hour == 23)))
     rows = np.isin(axis.codes, places)
     keys = pd.DataFrame(np.transpose([own[rows] for own in (axis.codes, *others)]))
     twice = labels[np.unique(keys[0][keys.duplicated()])]
