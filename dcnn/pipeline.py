@@ -6,6 +6,7 @@ from dcnn.core.cells import Cells
 from dcnn.data.preparing import Prepared, prepare
 from dcnn.data.sources import Given
 from dcnn.engine.job import Job
+from dcnn.engine.stages import enter
 from dcnn.ensemble.auditing import Audit
 from dcnn.ensemble.choosing import choose
 from dcnn.ensemble.ensemble import Ensemble
@@ -28,7 +29,7 @@ class Outcome:
 
 def solve(job: Job, sources: dict[str, Given]) -> list[Outcome]:
     """There is no outcome for a variable without an observed value."""
-    job.driver.enter("stage", 0, 0.1)
+    enter(job, "stage")
     items = prepare(job, sources)
     study = Study.of(job, items)
     if study.excerpt is None:
@@ -36,9 +37,11 @@ def solve(job: Job, sources: dict[str, Given]) -> list[Outcome]:
 
     chosen = [choose(job, findings) for findings in search(study)]
 
-    job.driver.enter("final fit", 0.8, 0.9)
+    enter(job, "final fit")
     check_rows(job.problem, max(fit.atoms for ensemble, _ in chosen for fit in ensemble.fits))
     ensembles = refit(study, [ensemble for ensemble, _ in chosen])
+
+    enter(job, "suspects")
     outcomes = []
     for item, subject, ensemble, (_, audit) in zip(items, study.subjects, ensembles, chosen):
         hidden, audited = (study.placed(item, own) for own in (subject.holdout.hidden, audit.cells))

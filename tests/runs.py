@@ -17,7 +17,7 @@ def small():
 
 
 def staging_everything():
-    return dask.config.set({"dcnn.stage-above": "1B"})
+    return dask.config.set({"dcnn.stage-above": "1B", "dcnn.round-trip": 0})
 
 
 class Script(Watcher):

@@ -43,7 +43,7 @@ def folder(tmp_path_factory):
         dataset.to_netcdf(folder / f"{name}.nc")
     (folder / "cut.nc").write_bytes((folder / "good.nc").read_bytes()[:500])
     (folder / "table.csv").write_text("id,x,y\na,1.5,2\nb,,3.5\nc,2.5,4\n")
-    (folder / "latin.csv").write_bytes("id,x\né,1\n".encode("latin-1"))
+    (folder / "binary.csv").write_bytes(b"id,x\n\x81\xff,1\n")
     (folder / "cut.parquet").write_text("PAR1")
     (folder / "zero.tns").write_text("0 1 2.5\n1 2 3.5\n")
     (folder / "book.xlsx").touch()
@@ -56,7 +56,7 @@ BAD = {
     "complete absent*.nc -o out.nc": "matches no file",
     "complete empty -o out.nc": "holds no netCDF",
     "complete cut.nc -o out.nc": "Cannot read cut.nc",
-    "complete book.xlsx -o out.nc": "Save the sheet as CSV",
+    "complete book.xlsx -o out.nc": "a whole workbook",
     "complete good.nc -o out.nc --var nope": "no variable 'nope'",
     "complete text.nc -o out.nc": "no numeric measurement",
     "complete infinite.nc -o out.nc": "infinite values",
@@ -94,12 +94,11 @@ BAD = {
     "complete good.nc -o out.nc --valid-where print(1)": "a comparison and a number",
     "complete good.nc -o out.nc --valid-where q>1": "no variable 'q'",
     "complete good.nc -o out.nc --na-values -1,-2 --frobnicate": "arguments: --frobnicate",
-    "complete table.csv -o out.csv": "--index COLUMN",
     "complete table.csv -o out.csv --index id,day": "--index names 'day'",
     "complete table.csv -o out.csv --index id --exclude z": "no variable 'z'",
     "complete table.csv -o table.csv --index id --overwrite": "alter an input",
     "complete table.csv good.nc -o out.csv --index id": "-o FOLDER/",
-    "complete latin.csv -o out.csv --index id": "not UTF-8",
+    "complete binary.csv -o out.csv --index id": "not UTF-8",
     "complete cut.parquet -o out.csv --index id": "Cannot read cut.parquet",
     "complete zero.tns -o out.csv": "whole numbers from 1",
     "predict good.nc --at table.csv": "no dcnn model",

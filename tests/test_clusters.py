@@ -1,4 +1,6 @@
 import importlib.util
+import multiprocessing
+import os
 import socket
 import subprocess
 
@@ -7,11 +9,13 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from distributed import Client, get_task_stream
+from distributed import Client, LocalCluster, get_task_stream
 from runs import QUICK, Script, assert_same, interrupted, small, staging_everything
+from test_predictors import series
 
 import dcnn
 from dcnn.engine.cluster import local_cluster
+from dcnn.engine.scheduler import add_task
 from pipelines.scale.processes import RECIPES, separate_cluster, stop
 from pipelines.synthetic import coupled
 
@@ -143,7 +147,7 @@ def test_the_slurm_recipe_makes_a_sound_job_script():
         "tls://127.0.0.1:1", "job", **recipe.job_settings("normal", "lo")
     ).job_script()
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
-    for part in ("#SBATCH -p normal", "--nthreads 1", "--lifetime 55m", "--interface lo"):
+    for part in ("#SBATCH -p normal", "--nthreads 1", "--lifetime 3150s", "--interface lo"):
         assert part in script
 
 
@@ -155,3 +159,60 @@ def test_neither_the_client_nor_the_scheduler_keeps_old_passes(client):
     dcnn.complete(small(), client=client, **QUICK)
     assert client.run_on_scheduler(kept) == [0, 0]
     assert not client.scheduler_comm.recent_message_log
+
+
+def test_light_fits_run_whole_in_few_rounds_with_the_same_answer(client):
+    with get_task_stream(client) as stream:
+        spread = dcnn.complete(series(), client=client)
+    alone, labels = dcnn.complete(series()), [task["key"][0] for task in stream.data]
+    assert len(labels) < 60 and any("candidate" in label for label in labels)
+    assert not any("moments" in label for label in labels)
+    xr.testing.assert_allclose(spread.dataset, alone.dataset, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["out.zarr", "out.nc"])
+@pytest.mark.parametrize("kind", ["persisted", "p2p"])
+def test_arrays_that_only_a_cluster_can_compute_are_written(client, tmp_path, expected, kind, name):
+    data = small().assign(qc=lambda data: data.tensor.isnull().astype("i1")).chunk(a=3)
+    with client.as_current(), dask.config.set({"array.rechunk.method": "p2p"}):
+        data = client.persist(data) if kind == "persisted" else data.chunk(a=-1, b=2)
+        result = dcnn.complete(data, tmp_path / name, client=client, **QUICK)
+        result.write(tmp_path / f"again-{name}")
+    for own in (name, f"again-{name}"):
+        assert_same(tmp_path / own, expected.assign(qc=small().tensor.isnull().astype("i1")))
+
+
+def test_an_adaptive_cluster_is_asked_for_its_first_worker():
+    loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(0, processes=False, threads_per_worker=1, **loopback) as cluster,
+        Client(cluster, set_as_default=False) as own,
+        dask.config.set({"dcnn.worker-timeout": "30s"}),
+    ):
+        cluster.adapt(minimum=0, maximum=1, interval="100ms")
+        assert dcnn.complete(small(), client=own, **QUICK).names
+
+
+def test_own_workers_leave_the_environment_as_it_was(monkeypatch):
+    for name in ("OMP_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_", "PYTHONHASHSEED"):
+        monkeypatch.delenv(name, raising=False)
+    before = dict(os.environ)
+    dcnn.complete(small(), workers=1, **QUICK)
+    assert dict(os.environ) == before
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_has_keys_of_its_own():
+    context = multiprocessing.get_context("fork")
+    key, queue = add_task({}, "any", int).key, context.SimpleQueue()
+    child = context.Process(target=lambda: queue.put(add_task({}, "any", int).key))
+    child.start()
+    assert queue.get()[0] != key[0]
+    child.join()
+
+
+@pytest.mark.parametrize(("code", "attempts"), [(0, 1), (1, 5), (2, 1)])
+def test_the_kubernetes_job_retries_failures_but_not_bad_input(code, attempts):
+    command = [RECIPES / "kubernetes/retry.sh", "sh", "-c", f"echo; exit {code}"]
+    ran = subprocess.run(command, env=os.environ | {"RETRY_PAUSE": "0"}, capture_output=True)
+    assert (ran.returncode, len(ran.stdout)) == (code, attempts)

@@ -7,7 +7,7 @@ from pipelines.scale import faults
 
 @pytest.fixture(scope="module")
 def prepared(tmp_path_factory):
-    return faults.prepare(tmp_path_factory.mktemp("faults"))
+    return faults.prepare(tmp_path_factory.mktemp("faults"), until="convex")
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,7 @@ def prepared(tmp_path_factory):
 def test_a_broken_run_ends_with_the_unbroken_answer(prepared, fault, stage):
     trial, answer, _ = prepared
     verdict = faults.break_and_rerun(trial, answer, fault, stage, place=1, seed=0)
+    assert verdict.has_struck
     assert verdict.exit_code != 1, "an unexplained exception"
     assert verdict.difference <= faults.ROUNDING
     assert not verdict.false_output and not verdict.leftovers

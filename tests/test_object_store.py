@@ -1,4 +1,8 @@
+import http.server
 import os
+import threading
+import time
+from functools import partial
 
 import dask
 import pytest
@@ -104,6 +108,62 @@ def test_a_live_lease_keeps_a_second_run_out_and_a_dead_one_does_not(s3, expecte
         dcnn.complete(small(), tmp_path / "out.zarr", watcher=Script("write", second), **settings)
     assert_same(tmp_path / "out.zarr", expected)
     assert not s3.find("leases")
+
+
+def test_a_run_that_lost_its_lease_stops_and_leaves_all_to_the_other(s3, tmp_path):
+    s3.mkdir("lost")
+    lock = Place.of("s3://lost/run") / "dcnn-run.lock"
+
+    def stand_still():
+        for _ in range(8):
+            lock.write(b"of another run")
+            time.sleep(0.05)
+
+    script = Script("final fit", stand_still)
+    with dask.config.set({"dcnn.lease": "0.3s"}), pytest.raises(dcnn.RunError, match="took over"):
+        dcnn.complete(
+            small(), tmp_path / "o.zarr", checkpoint="s3://lost/run", watcher=script, **QUICK
+        )
+    assert lock.read() == b"of another run" and s3.find("lost/run/states")
+
+
+def test_a_server_may_refuse_a_held_lock_in_its_own_words(s3, monkeypatch):
+    def vaguely(error, *rest, **settings):
+        getattr(error, "response", {}).get("Error", {}).pop("Condition", None)
+        return translate(error, *rest, **settings)
+
+    translate = s3fs.core.translate_boto_error
+    monkeypatch.setattr(s3fs.core, "translate_boto_error", vaguely)
+    s3.mkdir("vague")
+    s3.pipe_file("vague/run/dcnn-run.lock", b"of a killed run")
+    with dask.config.set({"dcnn.lease": "0.5s"}):
+        assert dcnn.complete(small(), checkpoint="s3://vague/run", **QUICK).names
+
+
+def test_a_bucket_is_listed_afresh_and_takes_patterns(s3, tmp_path):
+    s3.mkdir("fresh")
+    for name in ("tensor", "matrix"):
+        small()[[name]].to_zarr(tmp_path / "in.zarr", mode="a", consolidated=False)
+        s3.put(f"{tmp_path}/in.zarr/", "fresh/in.zarr/", recursive=True)
+        assert name in dcnn.inspect("s3://fresh/in.zarr")["variables"]
+    assert len(dcnn.inspect("s3://fresh/*.zarr")["variables"]) == 2
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_consolidated_store_is_read_from_a_server_that_lists_nothing(tmp_path, expected, version):
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def list_directory(self, path):
+            self.send_error(404)
+
+    small().to_zarr(tmp_path / "in.zarr", zarr_format=version)
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(Handler, directory=tmp_path)
+    ) as web:
+        threading.Thread(target=web.serve_forever, daemon=True).start()
+        dcnn.complete(f"http://127.0.0.1:{web.server_port}/in.zarr", tmp_path / "out.zarr", **QUICK)
+        web.shutdown()
+    assert_same(tmp_path / "out.zarr", expected)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 
 import dask
 import pytest
+import xarray as xr
 from runs import (
     QUICK,
     QUICK_FLAGS,
@@ -224,3 +225,23 @@ def test_a_crash_between_several_outputs_can_be_rerun(tmp_path, monkeypatch):
     assert dcnn.complete(inputs, folder, **QUICK, **extras).summary["resumed"]
     assert sorted(os.listdir(folder)) == ["matrix.csv", "tensor.nc"]
     assert sorted(os.listdir(tmp_path)) == ["m.nc", "matrix.csv", "out", "r.html", "tensor.nc"]
+
+
+@pytest.mark.parametrize("stage_above", ["1B", "1GB"])
+def test_a_lazily_changed_array_does_not_resume(tmp_path, stage_above):
+    data, output = small().chunk(a=1), tmp_path / "out.zarr"
+    changed = data.assign(tensor=data.tensor + 50 * (data.a == data.a[3]))
+    with dask.config.set({"dcnn.stage-above": stage_above}):
+        interrupted(data, output, "write", nth=1)
+        with pytest.raises(dcnn.InputError, match="another input"):
+            dcnn.complete(changed, output, **QUICK)
+        assert not dcnn.complete(changed, output, overwrite=True, **QUICK).summary["resumed"]
+    assert abs(xr.load_dataset(output).tensor - changed.tensor).max() == 0
+
+
+def test_what_passes_through_is_written_as_it_is_at_the_rerun(tmp_path):
+    data = small().assign(qc=lambda data: xr.zeros_like(data.tensor, "i1")).chunk(a=1)
+    interrupted(data, tmp_path / "out.zarr", "publish", nth=1)
+    changed = data.assign(qc=data.qc + 1)
+    assert dcnn.complete(changed, tmp_path / "out.zarr", **QUICK).summary["resumed"]
+    assert (xr.load_dataset(tmp_path / "out.zarr").qc == 1).all()

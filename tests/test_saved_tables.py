@@ -138,7 +138,12 @@ def test_times_in_several_columns_or_without_a_name_are_the_index(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(CLEAN + ROWS, "more than once. Name all"), (ROWS, "Add a line that names the columns")],
+    [
+        (CLEAN + ROWS, "more than once. Name all"),
+        (ROWS, "Add a line that names the columns"),
+        (CLEAN + "Total,9,9", "sums up"),
+        (series(range(72)).to_csv(index=False) + "Total,9,9", "sums up"),
+    ],
 )
 def test_what_is_ambiguous_without_an_index_is_refused(tmp_path, text, message):
     with pytest.raises(dcnn.InputError, match=message):

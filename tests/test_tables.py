@@ -83,6 +83,7 @@ SAVED_OTHERWISE = {
     "month name": sensors().to_csv(index=False, date_format="%b %d, %Y %I:%M %p"),
     "offset": sensors().assign(time=lambda f: f.time.dt.tz_localize("UTC").dt.tz_convert("+05:30")),
     "reversed": sensors().iloc[::-1, ::-1],
+    "thousands": sensors().assign(pressure=lambda f: f.pressure.map("{:,}".format)),
     "n/a": sensors().to_csv(index=False, na_rep="N/A"),
 }
 
@@ -99,7 +100,7 @@ REFUSED = {
     "line 2: '<0.5' in the numeric column 'pressure'": CLEAN.replace(",1010.0,", ",<0.5,", 1),
     "--na-values 'n.d.'": CLEAN.replace(",1010.0,", ",n.d.,", 1),
     "--na-values=-999": CLEAN.replace(",1010.0,", ",-999,", 1),
-    "thousands": sensors().assign(pressure="1,010.5").to_csv(index=False),
+    "thousands": sensors().assign(pressure="1,010").to_csv(index=False),
     "site=north, time=2024-02-20 00:00:00 twice": CLEAN + FIRST.replace("1010.0", "999.5"),
     "day first or month first": sensors()
     .tail(16)

@@ -7,11 +7,14 @@ metadata:
 spec:
   job:
     spec:
-      restartPolicy: OnFailure # a restarted driver resumes from the bucket
+      restartPolicy: Never # OnFailure would retry bad input for ever; retry.sh does not
       containers:
         - name: job
           image: &image REGISTRY/dcnn
-          args: [dcnn, complete, "s3://BUCKET/input.zarr", -o, "s3://BUCKET/filled.zarr", --json]
+          args: [retry.sh, dcnn, complete, "s3://BUCKET/input.zarr", -o, "s3://BUCKET/filled.zarr",
+                 --json]
+          env: # the scheduler's pod may start later than this one
+            - {name: DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT, value: 10m}
           envFrom: &credentials
             - secretRef: {name: s3}
           resources:

@@ -18,7 +18,7 @@ _LOG_EVERY = 10.0  # seconds
 class _Display(Watcher):
     def __init__(self, live: Live | None) -> None:
         self._live, self._stage = live, ""
-        self._began = self._logged = time.monotonic()
+        self._logged = time.monotonic()
 
     def note(self, text: str) -> None:
         print(text, file=sys.stderr)
@@ -30,9 +30,9 @@ class _Display(Watcher):
             parts.append(f"{status.atoms} atoms")
         if status.error is not None:
             parts.append(f"validation error {status.error:.3g} sd")
-        if status.done > 0.02:
-            left = (now - self._began) * (1 - status.done) / status.done
-            parts.append(f"about {timedelta(seconds=round(left))} left")
+        if status.left is not None and status.left >= 1:
+            scope = "" if status.stage == "write" else " in this stage"
+            parts.append(f"about {timedelta(seconds=round(status.left))} left{scope}")
         if self._live is not None:
             self._live.update(Text(", ".join(parts)))
         elif status.stage != self._stage or now - self._logged > _LOG_EVERY:

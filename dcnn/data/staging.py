@@ -1,6 +1,7 @@
 """Lay a variable's raw values out so that they are cheap to read again."""
 
 from math import prod
+from typing import Any
 
 import dask
 import numpy as np
@@ -8,8 +9,10 @@ from dask.utils import parse_bytes
 
 from dcnn.core.grid import Box, Grid
 from dcnn.core.problem import Variable
+from dcnn.core.records import Array
 from dcnn.data.sources import Dense, Given, Lazy, Listed, Source, Staged
 from dcnn.engine.batches import in_batches
+from dcnn.engine.fetching import fetched
 from dcnn.engine.job import Job
 from dcnn.engine.pieces import PieceStore
 from dcnn.engine.scheduler import Graph, InProcess, literal, run_each
@@ -40,18 +43,38 @@ def stage(job: Job, variable: Variable, source: Given) -> Source:
     if isinstance(source, Listed):
         return source
     if not needs_staging(source, isinstance(job.engine, InProcess)):
-        return Dense(np.asarray(source.array))
-    assert job.workspace is not None
-    slabs, folder = slabs_of(source), job.workspace.folder("staged", str(job.number(variable)))
-    store = PieceStore(job.workspace.fs, folder, slabs.cut_by(source.blocks), source.dtype)
+        return Dense(fetched(source.array, "threads"))
+    slabs, store = slabs_of(source), _store(job, variable, source)
 
-    def copy(boxes: list[Box], _: None) -> None:
-        job.count_read(variable, len(boxes) / len(slabs))
-        graph: Graph = {}
+    def calls(graph: Graph, boxes: list[Box]) -> list[tuple[Any, ...]]:
         slab_values = zip(boxes, source.windows(graph, boxes))
-        calls = [(PieceStore.write, literal(store), literal(b), own) for b, own in slab_values]
-        run_each(job.engine, "stage", calls, graph)
+        return [(PieceStore.write, literal(store), literal(box), own) for box, own in slab_values]
 
-    name = state_name(job.number(variable))
-    in_batches(job.driver, name, slabs.boxes(), job.engine.threads, copy)
+    def count(_: None, boxes: list[Box], results: list[None]) -> None:
+        job.count_read(variable, len(boxes) / len(slabs))
+
+    in_batches(job, state_name(job.number(variable)), slabs.boxes(), calls, count)
     return Staged(store)
+
+
+def _store(job: Job, variable: Variable, source: Dense) -> PieceStore:
+    assert job.workspace is not None
+    folder, grid = job.workspace.folder("staged", str(job.number(variable))), slabs_of(source)
+    return PieceStore(job.workspace.fs, folder, grid.cut_by(source.blocks), source.dtype)
+
+
+def is_as_staged(job: Job, variable: Variable, source: Given) -> bool:
+    """Whether a lazy array still has the values that an earlier attempt copied. It reads both."""
+    state = job.driver.known(state_name(job.number(variable)))
+    if not (isinstance(source, Lazy) and state):
+        return True
+    graph: Graph = {}
+    store, boxes = _store(job, variable, source), slabs_of(source).boxes()[: state.done]
+    slab_values = zip(boxes, source.windows(graph, boxes))
+    calls = [(_is_same, literal(store), literal(box), own) for box, own in slab_values]
+    return all(run_each(job.engine, "compare", calls, graph))
+
+
+def _is_same(store: PieceStore, box: Box, values: Array) -> bool:
+    """But for rounding, as a graph's sums may run in another order."""
+    return np.allclose(store.read(box), values, 8 * np.finfo(store.dtype).eps, 0, equal_nan=True)

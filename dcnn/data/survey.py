@@ -43,29 +43,35 @@ class Reader:
         """With a sample of about so many `cells`, as many from each block that has them."""
         grid, variable = self.source.blocks, self.variable
 
-        def extend(boxes: list[Box], so_far: Survey | None) -> Survey:
-            parts = self._each(_survey, boxes, [-(-cells // len(grid))] * len(boxes))
+        def calls(graph: Graph, boxes: list[Box]) -> list[tuple[Any, ...]]:
+            return self._calls(graph, _survey, boxes, [-(-cells // len(grid))] * len(boxes))
+
+        def extend(so_far: Survey | None, boxes: list[Box], parts: list[Survey]) -> Survey:
             return _joined(variable, so_far or _nothing(variable, self.source), parts, boxes)
 
-        name, threads = f"survey/{self.name}", self.job.engine.threads
-        return in_batches(self.job.driver, name, grid.boxes(), threads, extend)
+        return in_batches(self._job, f"survey/{self.name}", grid.boxes(), calls, extend)
 
     def sample(self, quotas: Array) -> Cells:
         """About so many cells from each block."""
         boxes = [box for box, quota in zip(self.source.blocks.boxes(), quotas) if quota]
-        parts = self._each(_sample, boxes, quotas[quotas > 0].tolist())
+        graph: Graph = {}
+        calls = self._calls(graph, _sample, boxes, quotas[quotas > 0].tolist())
+        parts = run_each(self._job.engine, "survey", calls, graph)
         return Cells.joined([p.placed(b, self.variable.shape) for p, b in zip(parts, boxes)])
 
-    def _each(self, function: object, boxes: list[Box], quotas: list[int]) -> list:
+    @property
+    def _job(self) -> Job:
+        return self.job.locally() if self.source.is_in_memory else self.job
+
+    def _calls(self, graph: Graph, function: object, boxes: list[Box], quotas: list[int]) -> list:
         job, variable = self.job, self.variable
         job.count_read(variable, len(boxes) / len(self.source.blocks))
-        graph: Graph = {}
         calls = []
         for box, block, quota in zip(boxes, self.source.windows(graph, boxes), quotas):
             random = job.random("sample", job.number(variable), *(side.start for side in box))
             view = (variable.quantity_axes, _seen_axes(variable), domain_of(variable, box))
             calls.append((function, block, *map(literal, (*view, quota, random))))
-        return run_each(job.engine, "survey", calls, graph)
+        return calls
 
 
 def domain_of(variable: Variable, box: Box) -> Array | None:

@@ -7,6 +7,7 @@ from itertools import compress
 from math import prod
 from typing import Any, NamedTuple
 
+import dask
 import numpy as np
 from dask.task_spec import Task
 
@@ -30,6 +31,9 @@ from dcnn.kernels.blocks import Residuals, SparseBlock, Tables, Working
 
 Round = dict[str, list[int]]  # dimensions, each with the variables that have it
 DENSE_FROM = 0.3  # share observed at which BLAS overtakes the compiled loops
+# Cells whose pass costs as much as a round trip to the workers, and as sending one row's tables.
+_TRIP_CELLS, _ROW_CELLS = 10**6, 400
+_MOST_LIGHT = 2**24  # cells
 
 
 class Moments(NamedTuple):
@@ -70,6 +74,7 @@ class TrainingSet:
     ) -> "TrainingSet":
         """Scale each variable and hide the given cells. A fixed subset of the blocks stays in
         memory, as a cache that evicts would never hit under a sweep."""
+        engine = engine.local if _is_light([cells for cells, _, _ in views]) else engine
         parts, room = [], engine.cache_bytes
         for view in views:
             part, room = _part(engine, *view, room)
@@ -172,6 +177,16 @@ class TrainingSet:
             totals[v][span] += total
         self.driver.passes += cells / self.cells_in_all
         return totals
+
+
+def _is_light(subsets: list[Subset]) -> bool:
+    """Whether a pass over these costs less than handing it to the workers does."""
+    scale = float(dask.config.get("dcnn.round-trip", 1))
+    cells = sum(own.observed for own in subsets)
+    trip = _TRIP_CELLS + _ROW_CELLS * sum(sum(own.variable.shape) for own in subsets)
+    return all(own.source.is_in_memory for own in subsets) and cells < min(
+        scale * trip, _MOST_LIGHT
+    )
 
 
 def _calls_by_rows(part: Part, axis: int, kinds: list[Tables]) -> dict[tuple[int, int], list[Any]]:

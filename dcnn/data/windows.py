@@ -79,4 +79,5 @@ def read_windows(engine: Engine, cells: Subset, tiles: list[Box]) -> list[Window
         (np.ascontiguousarray, Task(None, within, raw, literal(domain_of(cells.variable, box))))
         for box, raw in zip(boxes, cells.source.windows(graph, boxes))
     ]
+    engine = engine.local if cells.source.is_in_memory else engine
     return list(map(Window, tiles, boxes, run_each(engine, "study", calls, graph)))

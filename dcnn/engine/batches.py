@@ -7,7 +7,8 @@ from typing import Any
 from dcnn.core.grid import Box
 from dcnn.core.records import record
 from dcnn.core.stop import Stop
-from dcnn.engine.driver import Driver
+from dcnn.engine.job import Job
+from dcnn.engine.scheduler import Graph, add_task
 
 _SECONDS = 5.0
 
@@ -20,21 +21,36 @@ class BatchState:
 
 
 def in_batches(
-    driver: Driver,
+    job: Job,
     name: str,
     boxes: list[Box],
-    threads: int,
-    work: Callable[[list[Box], Any], Any],
+    calls: Callable[[Graph, list[Box]], list[tuple[Any, ...]]],
+    fold: Callable[[Any, list[Box], list[Any]], Any],
+    later: float = 0,
 ) -> Any:
-    """Fold `work(batch, result so far)` over `boxes`. It must not depend on the batches' sizes."""
-    size = 4 * threads
+    """Run a call per box, and `fold(so far, batch, results)`, which must not depend on the
+    batches' sizes. `later` is the work that the stage has after this, as a multiple of it."""
+    size, began, first = 2 * job.engine.threads, time.monotonic(), None
+    ahead: dict[int, tuple[list[Box], Callable[[], list[Any]]]] = {}
+
+    def submit(start: int) -> None:
+        if start < len(boxes) and start not in ahead:
+            graph: Graph = {}
+            batch, label = boxes[start : start + size], name.partition("/")[0]
+            keys = [add_task(graph, label, *call).key for call in calls(graph, batch)]
+            ahead[start] = batch, job.engine.submit(graph, keys)
 
     def step(state: BatchState) -> BatchState:
-        nonlocal size
-        batch, began = boxes[state.done : state.done + size], time.monotonic()
-        result, done = work(batch, state.result), state.done + len(batch)
-        if time.monotonic() - began < _SECONDS / 2:
+        nonlocal size, first
+        first, started = state.done if first is None else first, time.monotonic()
+        submit(state.done)
+        batch, wait = ahead.pop(state.done)
+        submit(done := state.done + len(batch))  # so that no worker waits for the slowest
+        result, now = fold(state.result, batch, wait()), time.monotonic()
+        if now - started < _SECONDS / 4:
             size *= 2
+        whole = len(boxes) * (1 + later)
+        job.driver.foresee(done / whole, (now - began) / (done - first) * (whole - done))
         return BatchState(done, result, Stop.CONVERGED if done == len(boxes) else None)
 
-    return driver.loop(name, lambda: BatchState(0, None, None), step).result
+    return job.driver.loop(name, lambda: BatchState(0, None, None), step).result

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ class Checkpoint:
     """Every state follows from the input and the settings alone. So the states agree with each
     other whichever generation of each survives, and a lost one is simply computed again."""
 
-    def __init__(self, folder: Place) -> None:
-        self._folder = folder
+    def __init__(self, folder: Place, confirm: Callable[[], None] = lambda: None) -> None:
+        self._folder, self._confirm = folder, confirm
         self._generations: dict[str, int] = {}
 
     def load(self) -> dict[str, Any]:
@@ -29,6 +30,7 @@ class Checkpoint:
         return states
 
     def save(self, name: str, state: Any) -> None:
+        self._confirm()
         generation = self._generations.get(name, 0) + 1
         tree, arrays = flatten((name, generation, state))
         content = io.BytesIO()
@@ -38,6 +40,7 @@ class Checkpoint:
         self._generations[name] = generation
 
     def remove(self, name: str) -> None:
+        self._confirm()
         for generation in range(2):
             self._file(name, generation).remove()
 

@@ -59,6 +59,7 @@ def _connect(resources: Resources, stack: ExitStack) -> Any:
     if resources.client is not None:
         return resources.client
     if resources.workers is not None:
+        stack.enter_context(_own_environment())
         cluster = local_cluster(resources.workers, memory_limit(resources))
         return _join(stack, stack.enter_context(cluster))
     if resources.scheduler_file is not None:
@@ -67,6 +68,22 @@ def _connect(resources: Resources, stack: ExitStack) -> Any:
         return client
     address = resources.scheduler or _configured_address()
     return _join(stack, address) if address else None
+
+
+@contextmanager
+def _own_environment() -> Iterator[None]:
+    """Dask hands variables to its workers by setting them in the process that starts those."""
+    import distributed  # noqa: F401, for its default settings
+
+    names = {*dask.config.get("distributed.nanny.pre-spawn-environ", ()), *_MALLOC}
+    names |= {"PYTHONHASHSEED", "__DASK_PARENT_PID"}
+    before = {name: os.environ[name] for name in names if name in os.environ}
+    try:
+        yield
+    finally:
+        for name in names:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def local_cluster(workers: int, memory: int | None = None) -> Any:

@@ -49,6 +49,8 @@ class Driver:
         self._unsaved: set[str] = set()
         self._due = time.monotonic()
         self._status, self._goal = Status("plan", 0), 0.0
+        self._start = 0.0
+        self._foreseen: tuple[float, float] | None = None
 
     @property
     def is_checkpointed(self) -> bool:
@@ -56,12 +58,17 @@ class Driver:
 
     def enter(self, stage: str, start: float, end: float) -> None:
         """Announce a stage, and the shares of the whole run at which it starts and ends."""
-        self._status, self._goal = replace(self._status, stage=stage, done=start), end
+        self._status, self._goal = replace(self._status, stage=stage, done=start, left=None), end
+        self._start = start
         self.watcher.update(self._status)
 
     def show(self, atoms: int, error: float | None) -> None:
         """How the fit that users will see stands now."""
         self._status = replace(self._status, atoms=atoms, error=error or self._status.error)
+
+    def foresee(self, share: float, seconds: float) -> None:
+        """From within a step: the share of the stage that it completes, and the time left."""
+        self._foreseen = share, seconds
 
     def loop(self, name: str, start: Callable[[], S], step: Callable[[S], S]) -> S:
         state = self.once(name, start)
@@ -81,6 +88,10 @@ class Driver:
         if self._journal.is_due:
             self.save()
         return self._journal.answer((self._step, question), ask)
+
+    def known(self, name: str) -> Any:
+        """A state from an earlier attempt, or None."""
+        return self._states.get(name)
 
     def forget(self, *names: str) -> None:
         """Drop states, here and on disk."""
@@ -115,7 +126,11 @@ class Driver:
             self._save_states()
         if self._journal:
             self._journal.end_step()
-        done = self._status.done
-        self._status = replace(self._status, done=done + (self._goal - done) / _STEPS_PER_STAGE)
+        done, (share, left), self._foreseen = self._status.done, self._foreseen or (0, None), None
+        measured = self._start + share * (self._goal - self._start)
+        done = (
+            done + (self._goal - done) / _STEPS_PER_STAGE if left is None else max(done, measured)
+        )
+        self._status = replace(self._status, done=done, left=left)
         self.watcher.update(self._status)
         return state

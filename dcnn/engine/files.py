@@ -39,7 +39,7 @@ class Place:
         try:  # workers change what is listed, so listings must not be remembered
             return cls(*fsspec.url_to_fs(name.rstrip("/"), use_listings_cache=False))
         except (ImportError, ValueError) as error:
-            raise InputError(f"Cannot use {name}: {error}. For S3, install dcnn[s3].") from None
+            raise InputError(f"Cannot use {name}: {error}. For S3, install s3fs.") from None
 
     def __str__(self) -> str:
         return self.path if self.is_local else self.fs.unstrip_protocol(self.path)
@@ -53,6 +53,16 @@ class Place:
     @property
     def is_local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
+
+    @property
+    def is_web(self) -> bool:
+        return self.path.startswith(("http://", "https://"))
+
+    def is_store(self) -> bool:
+        """Whether it is a folder, and so zarr. A web server may show only the files in it."""
+        if self.is_web:
+            return any((self / name).exists() for name in ("zarr.json", ".zgroup"))
+        return self.is_folder()
 
     def exists(self) -> bool:
         return self.fs.exists(self.path)

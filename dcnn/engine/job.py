@@ -1,6 +1,6 @@
 """What every stage of a run has at hand."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,6 +24,10 @@ class Job:
     def note(self, text: str) -> None:
         self.notes.append(text)
         self.driver.watcher.note(text)
+
+    def locally(self) -> "Job":
+        """For a quick look at what the driver holds, which costs less than sending it."""
+        return replace(self, engine=self.engine.local)
 
     def number(self, variable: Variable) -> int:
         """What stands for a variable in seeds and in states' names, as its own name must not."""

@@ -9,6 +9,7 @@ class Status:
     done: float  # a rough share of the whole run
     atoms: int | None = None
     error: float | None = None  # on validation cells, in standard deviations of the data
+    left: float | None = None  # seconds of this stage, at its measured pace; a fit has none
 
 
 class Watcher:

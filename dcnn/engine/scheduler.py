@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from threading import Event
 from typing import Any, Protocol
@@ -17,15 +17,19 @@ from dask.tokenize import normalize_token
 
 Graph = dict[Any, Any]
 
-_PROCESS = uuid4().hex[:8]
 _SERIAL = count()
 CACHE_SHARE = 0.3  # of the memory; Dask starts to spill at 0.6, and tasks need room too
 _THREADED_WORK = 5e6  # multiply-adds below which handing a task to a thread costs more
 
 
+@cache
+def _process() -> str:
+    return uuid4().hex[:8]
+
+
 def add_task(graph: Graph, label: str, function: Callable[..., Any], *args: Any) -> Task:
     """Add a task under a key that was never used: equal keys would share stale results."""
-    key = (f"dcnn-{label}-{_PROCESS}", next(_SERIAL))
+    key = (f"dcnn-{label}-{_process()}", next(_SERIAL))
     graph[key] = Task(key, function, *args)
     return graph[key]
 
@@ -48,6 +52,13 @@ class Engine(Protocol):
     threads: int
     cache_bytes: int
 
+    @property
+    def local(self) -> "Engine":
+        """The same in this process, for work that is cheaper than a round trip."""
+
+    def submit(self, graph: Graph, keys: Sequence[Any]) -> Callable[[], list[Any]]:
+        """A function that gives the values of `keys`. Workers start on them at once."""
+
     def compute(self, graph: Graph, keys: Sequence[Any], work: float = ...) -> list[Any]:
         """The values of `keys`. `work` is a rough count of the graph's multiply-adds."""
 
@@ -68,8 +79,9 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "dcnn")
 
 
-if hasattr(os, "register_at_fork"):  # threads do not survive a fork
+if hasattr(os, "register_at_fork"):  # threads do not survive a fork, and keys must not
     os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_process.cache_clear)
 
 
 def _shared_out(tasks: list[Task], helpers: int, pool: ThreadPoolExecutor) -> list[Any]:
@@ -95,9 +107,16 @@ def _shared_out(tasks: list[Task], helpers: int, pool: ThreadPoolExecutor) -> li
 
 
 class InProcess:
-    def __init__(self, memory: int | None = None) -> None:
-        self.threads = CPU_COUNT
+    def __init__(self, memory: int | None = None, threads: int = CPU_COUNT) -> None:
+        self.threads = threads
         self.cache_bytes = int(CACHE_SHARE * (memory or psutil.virtual_memory().available))
+
+    @property
+    def local(self) -> Engine:
+        return self
+
+    def submit(self, graph: Graph, keys: Sequence[Any]) -> Callable[[], list[Any]]:
+        return partial(self.compute, graph, keys)
 
     def compute(self, graph: Graph, keys: Sequence[Any], work: float = 1e99) -> list[Any]:
         # Most passes are a few independent tasks, which take less time than ordering them does.
@@ -119,13 +138,19 @@ normalize_token.register(_Fresh, lambda graph: uuid4().hex)
 
 class OnCluster:
     def __init__(self, client: Any) -> None:
-        self.client = client
+        self.client, self.local = client, InProcess()
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         self.threads = max(sum(worker["nthreads"] for worker in workers), 1)
         self.cache_bytes = int(CACHE_SHARE * sum(w["memory_limit"] or 2**32 for w in workers))
 
     def compute(self, graph: Graph, keys: Sequence[Any], work: float = 1e99) -> list[Any]:
-        return self.client.gather(self.keep(graph, keys))
+        return self.submit(graph, keys)()
+
+    def submit(self, graph: Graph, keys: Sequence[Any]) -> Callable[[], list[Any]]:
+        return partial(self.gather, self.keep(graph, keys))
+
+    def gather(self, futures: list[Any]) -> list[Any]:
+        return self.client.gather(futures)
 
     def keep(self, graph: Graph, keys: Sequence[Any], work: float = 1e99) -> list[Any]:
         # Futures of tasks, not scattered data: the scheduler can rebuild them if a worker dies.

@@ -3,8 +3,9 @@
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from typing import Any
 
 import dask
@@ -26,6 +27,7 @@ def wait_for_a_worker(client: Any, note: Callable[[str], None]) -> None:
         return
     patience = parse_timedelta(dask.config.get("dcnn.worker-timeout", "10 minutes"))
     note(f"Waiting up to {format_time(patience)} for the cluster's first worker.")
+    demand = client.submit(int, pure=False)  # an adaptive cluster starts workers only for tasks
     try:
         client.wait_for_workers(1, timeout=patience)
     except TimeoutError:
@@ -33,6 +35,8 @@ def wait_for_a_worker(client: Any, note: Callable[[str], None]) -> None:
             f"No worker joined within {format_time(patience)}. "
             "Start one, or wait longer with DASK_DCNN__WORKER_TIMEOUT=2h."
         ) from None
+    finally:
+        demand.release()
 
 
 class Supervised(OnCluster):
@@ -53,9 +57,14 @@ class Supervised(OnCluster):
         self._judge("The scheduler", self.client.run_on_scheduler(_probe(()), _LIBRARIES))
         self._check_workers()
 
-    def compute(self, graph: Graph, keys: Sequence[Hashable], work: float = 1e99) -> list[Any]:
+    def gather(self, futures: list[Any]) -> list[Any]:
+        with self._explained():
+            return super().gather(futures)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            return super().compute(graph, keys, work)
+            yield
         except KilledWorker as error:
             raise RunError(
                 f"Workers died {error.allowed_failures + 1} times on one task, last "
@@ -73,7 +82,8 @@ class Supervised(OnCluster):
     def keep(self, graph: Graph, keys: Sequence[Hashable], work: float = 1e99) -> list[Any]:
         if time.monotonic() >= self._due or self.client.status != "running":
             self._muster()
-        with warnings.catch_warnings():  # the plan allows for it, and users can do nothing about it
+        with self._explained(), warnings.catch_warnings():
+            # The plan allows for it, and users can do nothing about it.
             warnings.filterwarnings("ignore", "Sending large graph")
             return super().keep(graph, keys)
 

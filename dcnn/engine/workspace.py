@@ -3,9 +3,9 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fsspec import AbstractFileSystem
 
@@ -18,6 +18,10 @@ FORMAT = 1
 _MARKER, _LOCK = "dcnn-run.json", "dcnn-run.lock"
 # All that dcnn puts there, and all that it deletes. States go first: they vouch for the rest.
 _FOLDERS = ("states", "staged", "output")
+_OTHER_INPUT = (
+    "is from another input or other settings. "
+    "Restore them to resume, or pass --overwrite to start again."
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Workspace:
     root: Place
     identity: str  # of the input, the settings and the code
     resumed: bool
+    confirm: Callable[[], None]  # raises if another run has taken the directory over
 
     @property
     def fs(self) -> AbstractFileSystem:
@@ -42,6 +47,14 @@ class Workspace:
             place.make_private_folder()
         return place
 
+    def restarted(self, may_start_over: bool) -> "Workspace":
+        """For an input that has changed in a way that its fingerprint does not show."""
+        if not may_start_over:
+            raise InputError(f"The checkpoint in {self.root} {_OTHER_INPUT}")
+        for name in _FOLDERS:
+            (self.root / name).remove()
+        return replace(self, resumed=False)
+
     def folder(self, kind: str, *inner: str) -> str:
         return self.place(kind, *inner).path
 
@@ -56,14 +69,16 @@ def claim(root: Place, fingerprint: str, start_over: bool) -> Iterator[Workspace
             f"Cannot create {root} ({error.strerror}). Give another --checkpoint."
         ) from None
     try:
-        with exclusive(root / _LOCK):
-            workspace = _adopt(root, fingerprint, start_over)
+        with exclusive(root / _LOCK) as confirm:
+            workspace = Workspace(root, *_adopt(root, fingerprint, start_over), confirm)
             try:
                 yield workspace
             except InputError:
                 if not workspace.resumed:
+                    confirm()
                     _clear(root)
                 raise
+            confirm()
             _clear(root)
     finally:
         if root.is_local:
@@ -76,7 +91,8 @@ def _clear(root: Place) -> None:
         (root / name).remove()
 
 
-def _adopt(root: Place, fingerprint: str, start_over: bool) -> Workspace:
+def _adopt(root: Place, fingerprint: str, start_over: bool) -> tuple[str, bool]:
+    """The run's identity, and whether it resumes."""
     stamp = {"format": FORMAT, "dcnn": __version__, "fingerprint": fingerprint}
     content, found = json.dumps(stamp).encode(), (root / _MARKER).read()
     identity = hashlib.sha256(content).hexdigest()[:32]
@@ -89,7 +105,7 @@ def _adopt(root: Place, fingerprint: str, start_over: bool) -> Workspace:
             raise InputError(f"The checkpoint in {root} {_objection(found)}")
         _clear(root)
     (root / _MARKER).write(content)
-    return Workspace(root, identity, resumed)
+    return identity, resumed
 
 
 def _objection(marker: bytes) -> str:
@@ -103,7 +119,4 @@ def _objection(marker: bytes) -> str:
             f"is from dcnn {version} (format {format_}), and this is {__version__} (format "
             f"{FORMAT}). Install that version to resume, or pass --overwrite to start again."
         )
-    return (
-        "is from another input or other settings. "
-        "Restore them to resume, or pass --overwrite to start again."
-    )
+    return _OTHER_INPUT

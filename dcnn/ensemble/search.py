@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dcnn.core.records import Array
 from dcnn.core.stop import Stop
 from dcnn.data.windows import Window
 from dcnn.engine.job import Job
-from dcnn.engine.scheduler import Graph, literal, run_each, shared
+from dcnn.engine.stages import span
 from dcnn.ensemble.agenda import Agenda
+from dcnn.ensemble.attempts import Attempts
 from dcnn.ensemble.screen import Screen
 from dcnn.ensemble.study import BRANCHES, Study, Subject
 from dcnn.lowrank.bayes import CHEAP_CELLS
@@ -21,7 +21,7 @@ from dcnn.lowrank.likelihoods import TAIL
 from dcnn.lowrank.posterior import posterior_of
 from dcnn.lowrank.pruning import ends_above_noise
 from dcnn.predictors.low_rank import JOINT, Convex, LowRank
-from dcnn.predictors.protocol import Belief, Lesson, Predictor, Scene, Trial, scenes
+from dcnn.predictors.protocol import Belief, Lesson, Predictor, Scene, Trial
 
 _CELLS_PER_NUMBER = 8  # of the longest dimension's factor
 _FEWEST_TESTS = 10  # hidden cells that can tell candidates apart
@@ -44,7 +44,9 @@ class Findings:
 
 def search(study: Study) -> list[Findings]:
     job, found = study.job, [Findings(subject) for subject in study.subjects]
-    marks = np.linspace(0.1, 0.8, 1 + max(len(subject.scalings) for subject in study.subjects))
+    marks = np.linspace(
+        *span(job, "study"), 1 + max(len(subject.scalings) for subject in study.subjects)
+    )
     for branch, start, end in zip(BRANCHES, marks, marks[1:]):
         wanting = [
             f
@@ -167,44 +169,14 @@ def _try_candidates(
     windows = [replace(w, values=scaling.at(w.box).forward(w.values)) for w in findings.windows]
     assert findings.screen is not None
     sample = findings.screen.believed(variable, subject.scalings[BRANCHES[0]], subject.sample())
-    lesson = Lesson(
-        variable, windows, scaling.scaled(sample), (job.options.seed, job.number(variable))
-    )
-    volume = sum(window.values.size for window in windows) or len(lesson.sample)
+    seed = (job.options.seed, job.number(variable))
+    lesson = partial(Lesson, variable, windows, scaling.scaled(sample), seed)
+    volume = sum(window.values.size for window in windows) or len(sample)
     is_whole = (
         subject.part is subject.whole and len(subject.part.sample(1)) == subject.part.cells.observed
     )
     key = f"{branch}/{job.number(variable)}"
-    trial = Trial(key, variable, fitter, lambda: lesson, volume, is_whole, subject.is_sparse)
-    agenda = Agenda.of(job, trial, joint, len(subject.scalings))
-    graph: Graph = {}
-    (kept,) = job.engine.keep(graph, [shared(graph, "lesson", lesson).key])
-    while ready := agenda.ready():
-        first, bases = ready[0], [predictors.get(own.needs or "") for own in ready]
-        if first.is_task:
-            calls = [
-                (_attempt, literal(own.learn), kept, literal(base), literal(index))
-                for own, base in zip(ready, bases)
-            ]
-            attempt = partial(run_each, job.engine, "candidate", calls)
-            results = job.driver.once(f"{trial.key}/{first.name}/tried", attempt)
-        else:
-            results = [_attempt(first.learn, lesson, bases[0], index)]
-        for candidate, result in zip(ready, results):
-            agenda.has_learnt[candidate.name] = result is not None
-            if result is not None:
-                predictors[candidate.name], said[candidate.name] = result[0], Belief(*result[1])
-
-
-def _attempt(
-    learn: Any, lesson: Lesson, base: Predictor | None, index: Array
-) -> tuple[Predictor, Belief] | None:
-    """The predictor, and its belief about each hidden cell, from the window of its own tile."""
-    if (predictor := learn(lesson, base)) is None:
-        return None
-    if not predictor.is_local:
-        return predictor, predictor.predict(Scene(lesson.variable, index))
-    belief = np.zeros((2, index.shape[1]), np.float32)
-    for cells, scene in scenes(lesson.variable, lesson.windows, index):
-        belief[:, cells] = predictor.predict(scene)
-    return predictor, Belief(*belief)
+    trial = Trial(key, variable, fitter, lesson, volume, is_whole, subject.is_sparse)
+    agenda = Agenda.of(trial, joint, len(subject.scalings))
+    for name, predictor, belief in Attempts(trial, joint, index).of(agenda):
+        predictors[name], said[name] = predictor, belief

@@ -1,5 +1,7 @@
 """List the readings of a whole variable that its screen doubts."""
 
+from typing import Any
+
 import numpy as np
 
 from dcnn.core.cells import Cells
@@ -9,7 +11,7 @@ from dcnn.data.survey import domain_of, within
 from dcnn.data.windows import Window
 from dcnn.engine.batches import in_batches
 from dcnn.engine.job import Job
-from dcnn.engine.scheduler import Graph, run_each
+from dcnn.engine.scheduler import Graph
 from dcnn.ensemble.ensemble import Ensemble
 from dcnn.ensemble.filling import tiling_for, window_tasks
 from dcnn.ensemble.screen import DOUBTFUL, Suspects
@@ -32,21 +34,16 @@ def find_suspects(job: Job, ensemble: Ensemble, source: Source) -> Cells:
         return _described(ensemble, source.cells.select(found.places), found)
     tiles = tiling_for(ensemble).grid.boxes()
 
-    def work(batch: list[Box], so_far: Cells | None) -> Cells:
-        graph: Graph = {}
-        job.count_read(variable, len(batch) / len(tiles))
-        calls = [
-            (task.func, *task.args)
-            for task in window_tasks(graph, _in_window, ensemble, source, batch)
-        ]
-        parts = zip(run_each(job.engine, "screen", calls, graph), batch)
-        return Cells.joined(
-            [so_far or none, *(own.placed(tile, variable.shape) for own, tile in parts)]
-        )
+    def calls(graph: Graph, batch: list[Box]) -> list[tuple[Any, ...]]:
+        tasks = window_tasks(graph, _in_window, ensemble, source, batch)
+        return [(task.func, *task.args) for task in tasks]
 
-    return in_batches(
-        job.driver, f"suspects/{job.number(variable)}", tiles, job.engine.threads, work
-    )
+    def extend(so_far: Cells | None, batch: list[Box], parts: list[Cells]) -> Cells:
+        job.count_read(variable, len(batch) / len(tiles))
+        placed = (own.placed(tile, variable.shape) for own, tile in zip(parts, batch))
+        return Cells.joined([so_far or none, *placed])
+
+    return in_batches(job, f"suspects/{job.number(variable)}", tiles, calls, extend)
 
 
 def _in_window(ensemble: Ensemble, window: Window) -> Cells:

@@ -16,6 +16,7 @@ from dcnn.core.grid import halve_to_fit
 from dcnn.core.options import Options
 from dcnn.core.records import Array
 from dcnn.data.tiling import SHORT
+from dcnn.engine.fetching import fetched
 from dcnn.io import axes
 from dcnn.io.groups import COLUMN_DIM
 from dcnn.io.layout import Layout, Member, stacked
@@ -114,8 +115,7 @@ def _probe(parts: list[Any]) -> Cells:
     shape = parts[0].shape if parts[1:] else parts[0].shape[:-1]
     sides = halve_to_fit(shape, max(_PROBE // (len(parts) if parts[1:] else parts[0].shape[-1]), 1))
     box = tuple(slice((n - side) // 2, (n + side) // 2) for n, side in zip(shape, sides))
-    values = stacked([part[box] for part in parts])
-    values = values if isinstance(values, np.ndarray) else values.compute(scheduler="synchronous")
+    values = fetched(stacked([part[box] for part in parts]))
     return listed(np.ascontiguousarray(values), places_of(values == values))
 
 

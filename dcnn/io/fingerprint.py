@@ -10,6 +10,9 @@ import numpy as np
 from dcnn.core.cells import Cells
 from dcnn.core.options import Options
 from dcnn.core.records import flatten
+from dcnn.data.sources import Lazy
+from dcnn.data.staging import needs_staging
+from dcnn.engine.fetching import fetched
 from dcnn.engine.files import Place, is_remote
 from dcnn.io.describing import Description
 from dcnn.io.reading import Input
@@ -33,7 +36,8 @@ def _sources(inputs: list[Input]) -> list[str]:
 
 
 def fingerprint(inputs: list[Input], description: Description, options: Options) -> str:
-    """Values in memory are hashed. Lazy ones are known by their files and by a few chunks."""
+    """Values in memory are hashed. Large lazy ones are known by their files and a few chunks,
+    and compared with their staged copies when a run resumes."""
     tree, arrays = flatten((description.problem, description.layout))
     digest = hashlib.sha256(json.dumps([tree, asdict(options)], default=str).encode())
     for path in reachable_files(inputs):
@@ -42,18 +46,20 @@ def fingerprint(inputs: list[Input], description: Description, options: Options)
     for source in description.values.values():
         if isinstance(source, Cells):
             contents += [source.index, source.values]
-        elif isinstance(source, np.ndarray):
-            contents.append(source)
+        elif isinstance(source, np.ndarray) or not needs_staging(Lazy(source), True):
+            digest.update(np.ascontiguousarray(fetched(source, "threads")).data)
         else:
             digest.update(repr(source.chunks).encode())
             for place in sorted({0, source.npartitions // 2, source.npartitions - 1}):
                 chunk = source.blocks[np.unravel_index(place, source.numblocks)]
-                digest.update(np.ascontiguousarray(chunk.compute(scheduler="synchronous")).data)
+                digest.update(np.ascontiguousarray(fetched(chunk)).data)
     for content in contents:
         digest.update(np.ascontiguousarray(content).data)
     return digest.hexdigest()
 
 
 def _listing(place: Place) -> list[tuple[str, int, object]]:
+    if place.is_web and place.is_store():  # a server need not list its folders
+        return [("", 0, (place / name).read()) for name in ("zarr.json", ".zmetadata")]
     files = sorted(place.fs.find(place.path, detail=True).items())
     return [(name, file["size"], file.get("ETag", file.get("mtime"))) for name, file in files]

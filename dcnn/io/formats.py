@@ -5,6 +5,7 @@ import os
 from pathlib import PurePath
 
 from dcnn.core.errors import InputError
+from dcnn.engine.files import Place
 
 NETCDF = (".nc", ".nc4", ".cdf")
 ARRAYS = (".zarr", *NETCDF)
@@ -48,6 +49,14 @@ def is_parquet(path: str) -> bool:
     return suffix(path) in PARQUET or any(any(found) for found in parts)
 
 
+def _in_bucket(pattern: str) -> list[str]:
+    place = Place.of(pattern)
+    try:
+        return list(map(place.fs.unstrip_protocol, place.fs.glob(place.path)))
+    except Exception as error:  # each object store has errors of its own
+        raise InputError(f"Cannot list {place} ({error}). Check your access to it.") from None
+
+
 def expand(path: str) -> list[str]:
     if is_folder(path) and not is_parquet(path):
         names = sorted(glob.glob(os.path.join(glob.escape(path), "*")))
@@ -56,9 +65,10 @@ def expand(path: str) -> list[str]:
             if found := [name for name in names if suffix(name) in kinds]:
                 return found
         raise InputError(f"The folder {path} holds no netCDF file, zarr store or table.")
-    if is_url(path) or os.path.exists(path):
+    is_pattern = glob.has_magic(path) and not path.startswith("http")
+    if os.path.exists(path) or (is_url(path) and not is_pattern):
         return [path]
-    if found := sorted(glob.glob(path, recursive=True)):
+    if found := sorted(_in_bucket(path) if is_url(path) else glob.glob(path, recursive=True)):
         return found
     problem = "matches no file" if glob.has_magic(path) else "does not exist"
     raise InputError(f"{path} {problem}. Check the path.")

@@ -28,10 +28,11 @@ def labelled(original: xr.DataArray, arrays: list[Any]) -> dict[str, xr.Variable
     extras = [leaf(name) + suffix for suffix in SUFFIXES]
     ancillary = str(main.attrs.get("ancillary_variables", "")).split()
     main.attrs["ancillary_variables"] = " ".join([*ancillary, *extras])
-    places, links = ({k: own[k] for k in _PLACES if k in own} for own in (main.attrs, links))
+    places = {key: own for key, own in main.attrs.items() if key in _PLACES}
+    links = {key: own for key, own in links.items() if key in _PLACES}
     std_attrs = {"long_name": f"standard deviation of the filled values of {name}"}
     std_attrs |= {"units": main.attrs["units"]} if "units" in main.attrs else {}
-    flag_attrs = {
+    flag_attrs: dict[str, Any] = {
         "long_name": f"whether {name} was observed or filled",
         "flag_values": np.array(list(Flag), np.int8),
         "flag_meanings": " ".join(flag.name.lower() for flag in Flag),

@@ -51,6 +51,7 @@ class Destination:
     path: str
     targets: list[Target]
     originals: list[Original]  # of the inputs that are netCDF or zarr
+    is_of_files: bool  # all inputs are files, whose changes a checkpoint notices
 
     @classmethod
     def of(cls, output: str, inputs: Sequence[Input], overwrite: bool) -> "Destination":
@@ -69,7 +70,8 @@ class Destination:
         for target in targets:
             if target.path == path or Place.of(path).exists():
                 placing.check_place(target.path, files, overwrite)
-        return cls(path, targets, [piece.original for piece in own if piece.original])
+        originals = [piece.original for piece in own if piece.original]
+        return cls(path, targets, originals, all(leaf.path for item in own for leaf in item.leaves))
 
     @property
     def is_one_store(self) -> bool:

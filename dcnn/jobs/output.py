@@ -8,6 +8,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.base import tokenize
 
 from dcnn.core.grid import Box
 from dcnn.core.records import Array
@@ -15,7 +16,8 @@ from dcnn.data.sources import Source
 from dcnn.engine.batches import in_batches
 from dcnn.engine.files import Place
 from dcnn.engine.job import Job
-from dcnn.engine.scheduler import Graph, literal, run_each
+from dcnn.engine.scheduler import Graph, literal
+from dcnn.engine.stages import enter
 from dcnn.ensemble.ensemble import Ensemble
 from dcnn.ensemble.filling import Tile
 from dcnn.io.arrays import writing
@@ -40,7 +42,7 @@ def deliver(
     values. Gives the same data, lazily from the input, and the counts of flags that are known."""
     layout, values, dataset = description.layout, description.values, description.dataset
     if destination:
-        job.driver.enter("write", 0.9, 1)
+        enter(job, "write")
     arrays, restorers = dict[str, Any](), []
     for variable, (ensemble, staged) in fills.items():
         own = [name for name in ensemble.variable.members if name in names]
@@ -61,7 +63,8 @@ def deliver(
         dataset, dict(sorted((arrays | da.compute(tabled, scheduler="threads")[0]).items()))
     )
     if destination and destination.is_one_store:
-        return dataset, _write(job, destination.encoded(dataset), restorers, destination.path)
+        tree, is_of_files = destination.encoded(dataset), destination.is_of_files
+        return dataset, _write(job, tree, restorers, destination.path, is_of_files)
     if destination:
         destination.write(dataset, names, partial(reserve, job))
     return dataset, _each_chunk(
@@ -69,7 +72,9 @@ def deliver(
     )
 
 
-def _write(job: Job, tree: Tree, restorers: Sequence[Restorer], output: str) -> dict[str, Array]:
+def _write(
+    job: Job, tree: Tree, restorers: Sequence[Restorer], output: str, is_of_files: bool
+) -> dict[str, Array]:
     """Write `tree`, with the restorers' members filled from their staged values.
 
     Returns, for each of those, the count of each flag.
@@ -77,18 +82,28 @@ def _write(job: Job, tree: Tree, restorers: Sequence[Restorer], output: str) -> 
     assert job.workspace is not None
     store = job.workspace.place("output") / "result.zarr"
     pending = [array for own in restorers for name in own.dtypes for array in _arrays(name)]
+    rest = "" if is_of_files else _token(tree, pending)
 
-    def start() -> None:
+    def start() -> str:
         job.driver.forget(*(_state("write", job, own) for own in restorers))  # an earlier store's
         writing.start_store(tree, str(store), pending, output)
+        return rest
 
-    if not store.exists():  # an earlier attempt may have moved it
+    # An earlier attempt may have moved the store, or put other values beside the fills.
+    if not store.exists() or job.driver.known("store") != rest:
         job.driver.forget("store")
     job.driver.once("store", start)
     counts = _each_chunk(job, "write", restorers, partial(_store, store))
+    enter(job, "publish")
     reserve(job, output)
     writing.publish(tree, str(store), pending, output)
     return counts
+
+
+def _token(tree: Tree, pending: Collection[str]) -> str:
+    """Of what is stored before the fills. If it changes for no reason, only the write is lost."""
+    own = {n: (v.attrs, None if n in pending else v.data) for n, v in tree.variables.items()}
+    return tokenize(tree.groups, own)
 
 
 def _arrays(name: str) -> list[str]:
@@ -112,20 +127,18 @@ def _state(label: str, job: Job, restorer: Restorer) -> str:
 def _each_chunk(
     job: Job, label: str, restorers: Sequence[Restorer], use: Callable[..., Array]
 ) -> dict[str, Array]:
-    def work(own: Restorer, batch: list[Box], so_far: Array | None) -> Array:
-        graph: Graph = {}
+    def calls(own: Restorer, graph: Graph, batch: list[Box]) -> list[tuple[Any, ...]]:
         axes = {name: own.layout.members[name].axes for name in own.dtypes}
         boxes = [{name: tuple(chunk[k] for k in axes[name]) for name in axes} for chunk in batch]
-        calls = [(use, literal(box), tiles) for box, tiles in zip(boxes, own.tasks(graph, batch))]
-        job.count_read(own.ensemble.variable, len(batch) / len(own.chunks))
-        return np.sum(run_each(job.engine, label, calls, graph), axis=0) + (
-            0 if so_far is None else so_far
-        )
+        return [(use, literal(box), tiles) for box, tiles in zip(boxes, own.tasks(graph, batch))]
 
-    counts: dict[str, Array] = {}
-    for own in restorers:
-        name, chunks = _state(label, job, own), own.chunks.boxes()
-        counts |= zip(
-            own.dtypes, in_batches(job.driver, name, chunks, job.engine.threads, partial(work, own))
-        )
+    def add(own: Restorer, so_far: Array | None, batch: list[Box], parts: list[Array]) -> Array:
+        job.count_read(own.ensemble.variable, len(batch) / len(own.chunks))
+        return np.sum(parts, axis=0) + (0 if so_far is None else so_far)
+
+    counts, sizes = dict[str, Array](), [own.ensemble.variable.size for own in restorers]
+    for place, own in enumerate(restorers):
+        name, later = _state(label, job, own), sum(sizes[place + 1 :]) / sizes[place]
+        steps = partial(calls, own), partial(add, own)
+        counts |= zip(own.dtypes, in_batches(job, name, own.chunks.boxes(), *steps, later))
     return counts

@@ -21,6 +21,7 @@ from dcnn.data.staging import needs_staging, slabs_of
 from dcnn.data.subsets import rung_sizes
 from dcnn.data.tiling import Tiling, bundle_grid
 from dcnn.engine.capacity import Capacity, machine_memory
+from dcnn.engine.fetching import fetched
 from dcnn.engine.files import Place
 from dcnn.engine.scheduler import CACHE_SHARE
 from dcnn.io.describing import Description
@@ -216,4 +217,4 @@ def observed_shares(source: Any, chunks: int = 16) -> np.ndarray:
         return np.array([np.mean(source == source)])
     places = np.unique(np.linspace(0, source.npartitions - 1, chunks).astype(int))
     parts = (source.blocks[np.unravel_index(place, source.numblocks)] for place in places)
-    return np.array([(part == part).mean().compute(scheduler="synchronous") for part in parts])
+    return np.array([fetched((part == part).mean()) for part in parts])

@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
@@ -12,7 +13,7 @@ import dask
 
 from dcnn.core.errors import InputError, RunError
 from dcnn.core.options import Options, Resources
-from dcnn.data.staging import state_name
+from dcnn.data.staging import is_as_staged, state_name
 from dcnn.engine.capacity import Capacity
 from dcnn.engine.checkpoint import Checkpoint
 from dcnn.engine.cluster import is_given_a_cluster, open_engine
@@ -69,11 +70,16 @@ def open_job(
         engine = stack.enter_context(open_engine(resources, watcher.note))
         shared = [str(workspace.marker)] if workspace and (stages or workers_write) else []
         _provision(engine, plan, plan_for, shared + (reachable_files(opened) if stages else []))
-        with (
-            announcing_compilation(watcher.note),
-            _saving(driver, len(description.problem.variables)),
-        ):
-            yield Job(description.problem, options, engine, driver, workspace)
+        job, count = Job(description.problem, options, engine, driver, workspace), len(plan.demands)
+        if workspace and workspace.resumed and not all(item.path for item in opened):
+            with _saving(driver, count):
+                variables, sources = description.problem.variables, description.sources
+                is_same = all(is_as_staged(job, own, sources[own.name]) for own in variables)
+            if not is_same:
+                workspace = workspace.restarted(overwrite)
+                job = replace(job, workspace=workspace, driver=_checkpointed(workspace, watcher))
+        with announcing_compilation(watcher.note), _saving(job.driver, count):
+            yield job
 
 
 def reserve(job: Job, output: str) -> None:
@@ -110,7 +116,7 @@ def _checkpointed(workspace: Workspace, watcher: Watcher) -> Driver:
     watcher.note(f"Checkpoints and scratch are in {workspace.root} until the run succeeds.")
     if workspace.resumed:
         watcher.note("Resuming from the checkpoint.")
-    checkpoint = Checkpoint(workspace.place("states", workspace.identity))
+    checkpoint = Checkpoint(workspace.place("states", workspace.identity), workspace.confirm)
     return Driver(watcher, checkpoint, workspace.resumed)
 
 

@@ -13,7 +13,10 @@ from dcnn.core.problem import Problem
 from dcnn.core.records import Array, record
 from dcnn.core.stop import Stop
 from dcnn.data.training import TrainingSet
+from dcnn.engine.driver import Driver
 from dcnn.engine.job import Job
+from dcnn.engine.progress import Watcher
+from dcnn.engine.scheduler import InProcess
 from dcnn.lowrank.frank_wolfe import EXACT, ROUGH, SETTLED, ConvexState, Effort, FrankWolfe
 from dcnn.lowrank.growth import Grown, Growth
 from dcnn.lowrank.likelihoods import heavy_tailed, working_set
@@ -28,6 +31,7 @@ from dcnn.lowrank.weights import Iterate
 _WORK_PER_PASS = 6e8  # multiply-adds that the default limit of atoms aims at
 _DEFAULT_ATOMS = (32, 64)  # at least and at most
 _ROW_MEMORY = 2**30  # bytes for one copy of every row's packed matrix
+_CELL_BYTES, _ROW_BYTES = 40, 30  # of a fit under way; the latter per square of its atoms
 _SWEEPS = (3, 30)  # at least and at most, for a fit to settle
 _WORK_TO_SETTLE = 2e9  # multiply-adds per dimension
 _POWER = 0.5  # of the validation errors, for all but the convex fit on its own
@@ -74,6 +78,23 @@ class Fitter:
     @property
     def atom_limit(self) -> int:
         return most_atoms(self.job.problem, self.job.options, self.data.observed.sum())
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether a fit can run whole on a worker: the driver holds its cells, and they and the
+        state of its rows fit beside the worker's other tasks."""
+        engine, rows = self.job.engine, sum(self.data.problem.lengths.values())
+        need = (
+            _CELL_BYTES * self.data.observed.sum() + _ROW_BYTES * rows * (self.atom_limit + 2) ** 2
+        )
+        return self.data.engine is not engine and need < engine.cache_bytes / engine.threads
+
+    def detached(self, has_cells: bool = True) -> "Fitter":
+        """For a task, in which it makes its own passes and keeps its own states."""
+        job = Job(self.job.problem, self.job.options, InProcess(threads=1), Driver(Watcher()))
+        parts = (own if has_cells else replace(own, bundles=[]) for own in self.data.parts)
+        data = replace(self.data, engine=job.engine, driver=job.driver, parts=tuple(parts))
+        return Fitter(job, data, self.validation)
 
     def glimpse(self, key: str) -> Grown:
         """From nothing, the atoms that stand above the noise. Some data have no others."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import xarray as xr
 
+from dcnn.engine.fetching import fetched
 from dcnn.io.reading import Input
 from dcnn.io.roles import FILL, obstacle_of
 from dcnn.report.columns import titled_columns
@@ -42,4 +43,4 @@ def blanks_left(
 def _blanks(array: xr.DataArray) -> int | None:
     if array.dtype.kind != "f":
         return 0
-    return int(array.isnull().data.sum()) if array.size <= _MOST_READ else None
+    return int(fetched(array.isnull().data.sum())) if array.size <= _MOST_READ else None

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import dask
 import numpy as np
@@ -19,13 +20,14 @@ import xarray as xr
 
 import dcnn
 from dcnn.engine.progress import Status, Watcher
-from pipelines.scale import tensors
 from pipelines.scale.figures import Figure
 from pipelines.scale.measuring import workers_of
+from pipelines.scenarios.cases import drift, hourly, runs
 
 ROUNDING = 1e-4  # the data have unit variance
 _CONFIG = {
     "dcnn.stage-above": "10kB",  # so that a small input takes the path of a large one
+    "dcnn.round-trip": 0,
     "distributed.comm.timeouts.connect": "5s",  # for which Dask calls a dead worker
 }
 _LATEST = 0.02  # seconds after a step at which its fault may strike
@@ -35,14 +37,21 @@ _LATEST = 0.02  # seconds after a step at which its fault may strike
 class Trial:
     source: Path
     output: Path
+    until: str | None = None
 
     @property
     def checkpoint(self) -> Path:
         return Path(f"{self.output}.dcnn")
 
-    def complete(self, watcher: Watcher | None = None, **settings: object) -> dict:
+    @property
+    def witness(self) -> Path:
+        """It exists once the fault has struck."""
+        return self.output.with_name("struck")
+
+    def complete(self, watcher: Watcher | None = None, **settings: Any) -> dict:
         with dask.config.set(_CONFIG):
-            run = dcnn.complete(self.source, self.output, rank=3, watcher=watcher, **settings)
+            settings |= {"rank": 3, "until": self.until, "watcher": watcher}
+            run = dcnn.complete(self.source, self.output, **settings)
         return run.summary
 
     def answer(self) -> xr.Dataset:
@@ -60,7 +69,7 @@ def kill_worker(trial: Trial, random: np.random.Generator) -> None:
 
 def fail_reads(trial: Trial, random: np.random.Generator) -> None:
     """Turn the input's chunks and the staged files into links to themselves, until `mend`."""
-    for file in [*trial.source.glob("tensor/c/*/*/*"), *trial.checkpoint.glob("staged/*/*")]:
+    for file in [*trial.source.glob("*/c/*/*"), *trial.checkpoint.glob("staged/*/*")]:
         os.link(file, f"{file}.kept")
         os.symlink(file.name, f"{file}.loop")
         os.replace(f"{file}.loop", file)
@@ -93,49 +102,59 @@ def mend(trial: Trial) -> None:
 
 
 class Steps(Watcher):
-    """Lists the stage of each step, and calls `strike` at the `place`th step of `stage`."""
+    """Lists the stage of each step. At the `place`th of `stage` it starts the timer `strike`, for
+    which the next step waits, so that no run ends before its fault."""
 
-    def __init__(self, stage: str = "", place: int = 0, strike: Callable[[], None] = print) -> None:
+    def __init__(self, stage: str = "", place: int = 0, strike: Any = None) -> None:
         self.stages: list[str] = []
         self._moment, self._strike = (stage, place), strike
 
     def update(self, status: Status) -> None:
         if (status.stage, self.stages.count(status.stage)) == self._moment:
-            self._strike()
+            self._strike.start()
+        elif self._strike and self._strike.ident:
+            self._strike.join()
         self.stages.append(status.stage)
 
 
 def _broken_run(trial: Trial, fault: Fault, stage: str, place: int, seed: int) -> None:
     random = np.random.default_rng(seed)
-    timer = threading.Timer(random.uniform(0, _LATEST), fault, (trial, random))
+
+    def strike() -> None:
+        trial.witness.touch()
+        fault(trial, random)
+
+    steps = Steps(stage, place, threading.Timer(random.uniform(0, _LATEST), strike))
     try:
-        trial.complete(
-            Steps(stage, place, timer.start), workers=2 if fault is kill_worker else None
-        )
+        trial.complete(steps, workers=2 if fault is kill_worker else None)
     except dcnn.RunError:
         sys.exit(errno.EIO)  # told in a sentence; any other exception exits with 1
 
 
 @dataclass(frozen=True)
 class Verdict:
+    has_struck: bool
     exit_code: int
     difference: float  # from the unbroken run's answer
     false_output: bool  # something opened after the fault, and was not the answer
     leftovers: int
 
 
-def prepare(folder: Path) -> tuple[Trial, xr.Dataset, list[str]]:
+def prepare(folder: Path, until: str | None = None) -> tuple[Trial, xr.Dataset, list[str]]:
     """The trial, its answer when nothing breaks, and the stage of each of its steps."""
-    model = tensors.LowRank.drawn({"a": 100, "b": 80, "c": 70, "m": 20}, rank=3)
-    arrays = {
-        "tensor": tensors.measured(model.truth("abc", (25, 80, 70)), observed=0.1),
-        "matrix": tensors.measured(model.truth("am", (100, 20))),
-    }
-    trial = Trial(tensors.store(arrays, folder / "input.zarr"), folder / "filled.zarr")
+    random, hours = np.random.default_rng(0), np.arange(24 * 25)[:, None]
+    level = np.sin(hours * np.pi / 12) * random.uniform(1, 2, 5) + drift(random, 20, len(hours), 1)
+    series = hourly(level + 0.2 * drift(random, 3, len(hours), 5))
+    # Cycles and neighbours call on all predictors but the convex one, which the counts do.
+    counts = random.poisson(np.outer(random.gamma(1, 1, 5), random.gamma(0.2, 1, 300)))
+    data = series.to_dataset(name="series").assign(counts=(("site", "kind"), counts * 1.0))
+    data = data.map(lambda array: array.where(~runs(random, array.shape, 0.1, 4)))
+    trial = Trial(folder / "input.zarr", folder / "filled.zarr", until)
+    data.chunk(time=200).to_zarr(trial.source, consolidated=False)
     trial.complete(steps := Steps())
     answer = trial.answer()
     shutil.rmtree(trial.output)
-    return trial, answer, steps.stages
+    return trial, answer, steps.stages[:-1]
 
 
 def break_and_rerun(
@@ -153,7 +172,9 @@ def break_and_rerun(
     difference = _difference(trial.answer(), answer)
     shutil.rmtree(trial.output)
     leftovers = len(list(trial.output.parent.glob(f"{trial.output.name}*")))
-    return Verdict(child.exitcode or 0, difference, false_output, leftovers)
+    has_struck = trial.witness.exists()
+    trial.witness.unlink(missing_ok=True)
+    return Verdict(has_struck, child.exitcode or 0, difference, false_output, leftovers)
 
 
 def _difference(found: xr.Dataset, answer: xr.Dataset) -> float:
@@ -184,6 +205,7 @@ def run(folder: Path, runs: int) -> Iterator[Figure]:
     yield Figure(
         "largest difference from the unbroken run", np.max([v.difference for v in every]), ROUNDING
     )
+    yield Figure("faults that did not strike", sum(not v.has_struck for v in every), 0)
     yield Figure("outputs that looked complete and were not", sum(v.false_output for v in every), 0)
     yield Figure("runs that ended in a traceback", sum(v.exit_code == 1 for v in every), 0)
     yield Figure("files left behind", sum(v.leftovers for v in every), 0)

@@ -19,16 +19,20 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--side", type=int, default=1000, help="of the other two dimensions")
 
 
+def stored(folder: Path, length: int, side: int) -> tuple[tensors.LowRank, Path]:
+    model = tensors.LowRank.drawn({"a": length, "b": side, "c": side, "m": 300}, rank=10)
+    arrays = {
+        "tensor": tensors.measured(model.truth("abc", (100, 250, 250))),
+        "matrix": tensors.measured(model.truth("am", (length, 300))),
+    }
+    return model, tensors.store(arrays, folder / "input.zarr")
+
+
 def run(folder: Path, rows: list[int], side: int) -> Iterator[Figure]:
     runs = []
     for length in rows:
         label = f"{length}×{side}×{side}"
-        model = tensors.LowRank.drawn({"a": length, "b": side, "c": side, "m": 300}, rank=10)
-        arrays = {
-            "tensor": tensors.measured(model.truth("abc", (100, 250, 250))),
-            "matrix": tensors.measured(model.truth("am", (length, 300))),
-        }
-        source, output = tensors.store(arrays, folder / "input.zarr"), folder / "filled.zarr"
+        (model, source), output = stored(folder, length, side), folder / "filled.zarr"
         sent = _loopback_bytes()
         runs.append(own := complete(source, output, workers=2, memory_limit="1GB"))
         yield Figure(f"{label}: RMSE of the fills", tensors.error(output, "tensor", model), 0.005)

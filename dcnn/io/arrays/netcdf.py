@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import dask.array as da
 import netCDF4
 import numpy as np
 import xarray as xr
@@ -10,6 +9,7 @@ from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 from xarray.coding.strings import CharacterArrayCoder
 
 from dcnn.core.errors import RunError
+from dcnn.engine.fetching import store
 from dcnn.io.arrays.packing import default_fill
 from dcnn.io.arrays.trees import Tree, described, home, leaf
 
@@ -30,17 +30,16 @@ def write_netcdf(tree: Tree, path: str) -> None:
                 )
                 for dim, size in (tree.sizes | sizes).items()
             }
-            lazy = []
+            arrays, targets = [], []
             for name, variable in variables.items():
                 target = _created(groups[home(name)], leaf(name), variable, dims)
                 if variable.chunks:
-                    lazy.append((variable.data, target))
+                    arrays.append(variable.data)
+                    targets.append(target)
                 elif variable.size:
                     target[tuple(map(slice, variable.shape)) or ...] = variable.values
-            if lazy:  # under the lock of xarray's readers, as the library allows only one thread
-                sources, targets = map(list, zip(*lazy))
-                lock: Any = NETCDF4_PYTHON_LOCK
-                da.store(sources, targets, lock=lock, scheduler="threads")
+            # Under the lock of xarray's readers, as the library allows only one thread.
+            store(arrays, targets, NETCDF4_PYTHON_LOCK)
     except RuntimeError as error:  # all that netCDF4 says of a full disk is "HDF error"
         if not str(error).startswith("NetCDF"):
             raise

@@ -13,6 +13,7 @@ import xarray as xr
 
 from dcnn.core.errors import InputError
 from dcnn.core.grid import halve_to_fit
+from dcnn.engine.fetching import fetched
 
 PACKING = ("scale_factor", "add_offset")
 CODING = (*PACKING, "_FillValue", "missing_value", "_Unsigned")
@@ -197,7 +198,7 @@ def is_too_long(variable: xr.Variable) -> bool:
     if not (is_long and variable.size) or hasattr(variable._data, "nnz"):
         return False
     some = variable[tuple(map(slice, halve_to_fit(variable.shape, _PROBE)))].to_base_variable()
-    array = _as_array(unpacked(some.compute(scheduler="synchronous")))
+    array = _as_array(unpacked(some.copy(data=fetched(some.data))))
     return bool(np.any(np.abs(without_invalid(array, array.values.astype(float))) >= EXACT))
 
 

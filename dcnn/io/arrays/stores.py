@@ -31,8 +31,8 @@ def open_store(path: str) -> xr.Dataset:
     """The root group, as xarray decodes it."""
 
     def opened(place: Place) -> xr.Dataset:
-        if place.is_folder():
-            return xr.open_dataset(str(place), engine="zarr", consolidated=False)
+        if place.is_store():
+            return xr.open_dataset(str(place), engine="zarr", **_listing(place))
         if place.is_local:
             return xr.open_dataset(place.path, engine="netcdf4")
         return xr.open_dataset(place.fs.open(place.path))
@@ -42,7 +42,7 @@ def open_store(path: str) -> xr.Dataset:
 
 def open_tree(path: str) -> Tree:
     def opened(place: Place) -> Tree:
-        if place.is_folder():
+        if place.is_store():
             return _zarr(place)
         return _netcdf(place) if place.is_local else _remote_netcdf(place)
 
@@ -59,7 +59,8 @@ def open_tree(path: str) -> Tree:
 def _explained(path: str, opened: Callable[[Place], T]) -> T:
     place = Place.of(path)
     try:
-        place.fs.info(place.path)
+        if not (place.is_web and place.is_store()):
+            place.fs.info(place.path)
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except Exception as error:  # each object store has errors of its own
@@ -116,20 +117,30 @@ def _remote_netcdf(place: Place) -> Tree:
     return tree
 
 
+def _listing(place: Place) -> dict[str, Any]:
+    """Consolidated metadata and remembered listings go stale, but the web has only the former."""
+    fresh = {} if place.is_local else {"storage_options": {"use_listings_cache": False}}
+    return {"consolidated": None if place.is_web else False} | fresh
+
+
 def _zarr(place: Place) -> Tree:
     import zarr
 
-    root = zarr.open_group(str(place), mode="r", use_consolidated=False)
-    groups = xr.open_groups(str(place), engine="zarr", consolidated=False, **_RAW)
+    listing = _listing(place)
+    options = {"storage_options": listing.get("storage_options")}
+    root = zarr.open_group(
+        str(place), mode="r", use_consolidated=listing["consolidated"], **options
+    )
+    groups = xr.open_groups(str(place), engine="zarr", **listing, **_RAW)
     tree = joined({path.strip("/"): own for path, own in groups.items()}, {})
     for name, variable in tree.variables.items():
         if variable.dtype.kind in "fiu":
-            _note_fill(variable, root[name])
+            _note_fill(variable, root[name], not place.is_web)
     variables = dict(sorted(tree.variables.items()))  # zarr lists them as they arrive
     return Tree(variables, tree.groups, tree.unlimited, tree.sizes)
 
 
-def _note_fill(variable: xr.Variable, stored: Any) -> None:
+def _note_fill(variable: xr.Variable, stored: Any, can_list: bool) -> None:
     """Absent chunks read as zarr's fill value. Its default, 0, is a value too."""
     fill, is_old = stored.fill_value, stored.metadata.zarr_format == 2
     variable.encoding[UNWRITTEN] = [fill] if fill else []
@@ -139,7 +150,7 @@ def _note_fill(variable: xr.Variable, stored: Any) -> None:
         variable.attrs.pop("_FillValue", None)
     # Plain whole numbers have that default from xarray too, which stores no chunk of zeros.
     is_count = variable.dtype.kind != "f" and not set(PACKING) & set(variable.attrs)
-    if is_old or not (is_count or stored.nchunks_initialized >= stored.nchunks):
+    if is_old or not (is_count or (can_list and stored.nchunks_initialized >= stored.nchunks)):
         variable.encoding[DOUBTED] = True
 
 

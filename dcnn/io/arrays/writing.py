@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
@@ -18,6 +17,7 @@ from zarr.codecs import BloscCodec
 from dcnn.core.errors import InputError
 from dcnn.core.grid import Box
 from dcnn.core.records import Array
+from dcnn.engine import fetching
 from dcnn.engine.files import Place
 from dcnn.ensemble.filling import Flag, Tile
 from dcnn.io import formats, publishing
@@ -67,8 +67,8 @@ def start_store(tree: Tree, path: str, pending: Collection[str], output: str) ->
             dataset = xr.Dataset(tree.own(group), attrs=tree.groups[group])
             dataset.to_zarr(path, group=group or None, mode="a" if group else "w", **options)
         lazy = {n: v.data for n, v in tree.variables.items() if v.chunks and n not in pending}
-        targets: Any = [zarr.open_array(path, path=name, mode="r+") for name in lazy]
-        da.store(list(lazy.values()), targets, lock=False, scheduler="threads")
+        targets = [zarr.open_array(path, path=name, mode="r+") for name in lazy]
+        fetching.store(list(lazy.values()), targets)
     publishing.sync_all(Place.of(path))
 
 
@@ -139,9 +139,8 @@ def publish(tree: Tree, store: str, pending: Collection[str], output: str) -> No
 
 def _actual_ranges(variables: dict[str, xr.Variable]) -> dict[str, Array]:
     """Of the filled variables that state theirs, as a fill may lie beyond it."""
-    ends = {
-        name: [own.min().data, own.max().data]
+    return {
+        name: np.array([fetching.fetched(end.data, "threads") for end in (own.min(), own.max())])
         for name, own in variables.items()
         if FILLED in own.encoding and "actual_range" in own.attrs
     }
-    return {name: np.array(own) for name, own in dask.compute(ends, scheduler="threads")[0].items()}

@@ -1,5 +1,6 @@
 """Without `--index`, decide what identifies a table's rows."""
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +15,7 @@ from dcnn.io.groups import folded
 from dcnn.io.tables import numbers
 from dcnn.io.tables.axes import CALENDAR_PARTS, calendar_parts
 from dcnn.io.tables.dates import parse_dates
-from dcnn.io.tables.keys import Key, KeyReader, cleaned
+from dcnn.io.tables.keys import Key, KeyReader, cleaned, refuse_totals
 from dcnn.io.tables.sheets import ROW, ROW_NUMBER, TIME, Sheet, as_text
 
 
@@ -49,26 +50,34 @@ def _first_keys(sheet: Sheet, options: Options) -> dict[str, Key]:
     words = (*CALENDAR_PARTS, TIME, "date")
     count = 1 + len(list(takewhile(lambda name: folded(name) in words, sheet.columns[1:])))
     asked = {sheet.place(name) for name in (*options.var, *options.predictor, *options.exclude)}
-    keys, first = {}, next(sheet.batches(), None)
-    if first is None or 0 in asked or len(sheet.columns) < 2:
+    first = next(sheet.batches(), None)
+    if first is None or 0 in asked or len(sheet.columns) < 2 or not _is_plain(first[0].dropna()):
         return {}
     name, cells = sheet.columns[0].strip(), first[0].dropna()
-    texts = cleaned(pd.Index(cells[:1000].unique())) if _is_plain(cells) else pd.Index([], str)
-    texts = texts[texts != ""]
-    # Faults in a column of times are reported. In any other, they show that it is no index.
-    is_timed = cells.dtype.kind == "M" or (
-        len(texts) and parse_dates(texts, name, options.date_format)
-    )
-    if not len(texts) or (cells.dtype.kind == "f" and folded(name) not in words):
+    texts = cleaned(pd.Index(cells[:1000].unique()))
+    if not len(texts := texts[texts != ""]) or (
+        cells.dtype.kind == "f" and folded(name) not in words
+    ):
         return {}
-    readers = [KeyReader(sheet, place) for place in range(count)]
-    with suppress(*() if is_timed and sheet.frame is None else (InputError,)):
+    readers, keys = [KeyReader(sheet, place) for place in range(count)], {}
+    # Faults in a file's times are reported. In any other column, they show that it is no index.
+    is_timed = sheet.frame is None and (cells.dtype.kind == "M" or _are_dates(texts, name, options))
+    with suppress(*() if is_timed else (InputError,)):
         for batch in sheet.batches():
             for reader in readers:
                 reader.add(batch[reader.place])
         for reader in readers:
             keys[sheet.columns[reader.place].strip()] = reader.key(options.date_format)
+    if not keys and sheet.frame is None:
+        refuse_totals(pd.Index(deque(sheet.batches(), 1)[0][0]), sheet.name)
     return keys
+
+
+def _are_dates(texts: pd.Index, name: str, options: Options) -> bool:
+    try:
+        return parse_dates(texts, name, options.date_format) is not None
+    except InputError:  # they are, and reading all of them will show whether the doubt remains
+        return True
 
 
 def _is_plain(cells: pd.Series) -> bool:

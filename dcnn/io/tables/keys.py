@@ -60,6 +60,7 @@ class KeyReader:
 
     def key(self, date_format: str | None) -> Key:
         codes, cells = self.cells()
+        refuse_totals(cells, self._sheet.name)
         try:
             labels, spell = self._read(cells, date_format)
         except InputError as error:
@@ -98,8 +99,6 @@ class KeyReader:
         return bool(is_code or IDENTIFIER.search(self._name.lower()))
 
     def _refuse_strays(self, texts: pd.Index, values: Array) -> None:
-        if texts[-1].casefold().rstrip(":") in _TOTALS and len(texts) > 3:
-            raise InputError(f"the row {texts[-1]!r} sums up the others. Delete it.")
         is_word = ~np.isfinite(values)
         if self._sheet.is_tensor or (is_word.mean() < 0.2 and not self._are_names(texts)):
             raise InputError(
@@ -115,6 +114,11 @@ class KeyReader:
                 f"{self._name!r} has both {pair[0]!r} and {pair[1]!r}. "
                 "Spell them alike if they are one, and further apart if they are two."
             )
+
+
+def refuse_totals(labels: pd.Index, source: str) -> None:
+    if len(labels) > 3 and str(labels[-1]).casefold().strip(": ") in _TOTALS:
+        raise InputError(f"{source}: the row {labels[-1]!r} sums up the others. Delete it.")
 
 
 def cleaned(cells: pd.Index) -> pd.Index:

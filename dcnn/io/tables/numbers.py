@@ -23,10 +23,25 @@ def _matches(cells: pa.Array, pattern: str) -> Array:
     return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
 
 
+def _grouped(decimal: str, is_clear: bool) -> str:
+    """Numbers with thousands separators. The clear ones could have no other decimal mark."""
+    other, spaces = "," if decimal == "." else ".", r" '\x{a0}\x{202f}"
+    fraction, groups = rf"[{decimal}]\d+", rf"([{other}{spaces}]\d{{3}})+"
+    ends = (
+        [groups + fraction, rf"([{other}]\d{{3}}){{2,}}"]
+        if is_clear
+        else [f"{groups}({fraction})?"]
+    )
+    return rf"^[-+]?[1-9]\d{{0,2}}({'|'.join(ends)})$"
+
+
 def decimal_mark(texts: pa.Array, separator: str) -> str:
     """The mark that more cells leave no doubt about. 1,234 could be either."""
     fraction = r"^\s*[-+−]?((0|\d{4,})%s\d+|\d+%s(\d{1,2}|\d{4,}))([eE][-+]?\d+)?\s*$"
     points, commas = (_matches(texts, fraction % (mark, mark)).sum() for mark in (r"\.", ","))
+    points, commas = (
+        n + _matches(texts, _grouped(mark, True)).sum() for n, mark in zip((points, commas), ".,")
+    )
     is_customary = separator == ";" and not points and _matches(texts, r"^\s*-?\d+,\d+\s*$").any()
     return "," if commas > points or is_customary else "."
 
@@ -38,6 +53,9 @@ def parse(text: pa.Array, decimal: str, blanks: Collection[str]) -> tuple[Array,
             plain = pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())
             return plain.to_numpy(zero_copy_only=False), np.zeros(len(text), bool)
     text = pc.replace_substring(pc.utf8_trim_whitespace(text), "−", "-")
+    if _matches(text, _grouped(decimal, True)).any():
+        bare = pc.replace_substring_regex(text, rf"[^-+\d{decimal}]", "")
+        text = pc.if_else(pc.match_substring_regex(text, _grouped(decimal, False)), bare, text)
     is_blank = pc.is_in(pc.utf8_lower(text), pa.array(list(blanks), text.type))
     number = rf"^[-+]?((\d+[{decimal}]?\d*|[{decimal}]\d+)([eE][-+]?\d+)?|(?i:inf(inity)?))$"
     is_number = pc.match_substring_regex(text, number)

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-import fsspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -25,7 +24,7 @@ def of_parquet(path: str, index: Sequence[str]) -> Sheet:
     keys = {folded(own.partition("=")[0]) for own in os.path.dirname(path).split("/") if "=" in own}
     has_keys = place.is_folder() or keys.intersection(map(folded, index))
     partitioning = ds.HivePartitioning.discover(infer_dictionary=True) if has_keys else None
-    files = None if place.is_local else fsspec.url_to_fs(path)[0]
+    files = None if place.is_local else place.fs
     with explained(path):
         source = place.path if place.is_folder() else [place.path]
         dataset = ds.dataset(source, format="parquet", filesystem=files, partitioning=partitioning)

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dcnn.core.errors import InputError
+from dcnn.engine.files import Place
 from dcnn.io import formats
 from dcnn.io.groups import folded
 
@@ -122,6 +123,9 @@ def explained(path: str) -> Iterator[None]:
 @contextmanager
 def opened(path: str, mode: str = "rb", **text: Any) -> Iterator[Any]:
     compression = "gzip" if path.lower().endswith(".gz") else None
-    fs, location = fsspec.url_to_fs(path)
-    with explained(path), fsspec.core.OpenFile(fs, location, mode, compression, **text) as file:
+    place = Place.of(path)
+    with (
+        explained(path),
+        fsspec.core.OpenFile(place.fs, place.path, mode, compression, **text) as file,
+    ):
         yield file

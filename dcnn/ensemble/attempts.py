@@ -1,0 +1,95 @@
+"""Try a variable's candidates, each where that pays. Where they run changes no result."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from dcnn.core.records import Array, record
+from dcnn.engine.scheduler import Graph, add_task, literal, shared
+from dcnn.ensemble.agenda import Agenda, proposed
+from dcnn.predictors.low_rank import JOINT, LowRank
+from dcnn.predictors.protocol import Belief, Candidate, Lesson, Predictor, Scene, Trial, scenes
+
+
+@record
+class Attempt:
+    predictor: Predictor | None  # None if it found nothing to learn
+    said: tuple[Array, ...] = ()  # its means and deviations at the hidden cells
+    passes: float = 0.0  # that it made by itself
+
+
+@dataclass
+class Attempts:
+    trial: Trial
+    joint: LowRank
+    index: Array  # of the hidden cells
+    made: dict[str, Attempt] = field(default_factory=dict)
+
+    def of(self, agenda: Agenda) -> Iterator[tuple[str, Predictor, Belief]]:
+        self.made[JOINT] = Attempt(self.joint)
+        while ready := agenda.ready():
+            if lacking := [own for own in ready if own.name not in self.made]:
+                self._make(lacking, agenda)
+            for name in (own.name for own in ready):
+                own = self.made[name]
+                agenda.has_learnt[name] = own.predictor is not None
+                if own.predictor is not None:
+                    yield name, own.predictor, Belief(*own.said)
+
+    def _make(self, ready: list[Candidate], agenda: Agenda) -> None:
+        first, fitter = ready[0], self.trial.fitter
+        if fitter.is_portable:  # then all that are likely to be wanted run side by side
+            ready = [own for own in agenda.affordable() if own.name not in self.made]
+        elif not first.is_task:
+            base = self.made.get(first.needs or "")
+            self.made[first.name] = _attempt(first, self.trial.lesson, base, self.index)
+            return
+        names = [own.name for own in ready]
+        state = f"{self.trial.key}/{'; '.join(names)}/tried"
+        self.made |= zip(names, fitter.job.driver.once(state, partial(self._as_tasks, ready)))
+
+    def _as_tasks(self, candidates: list[Candidate]) -> list[Attempt]:
+        graph: Graph = {}
+        job, refs = self.trial.fitter.job, {name: literal(own) for name, own in self.made.items()}
+        for own in candidates:
+            base = refs.get(own.needs or "")
+            refs[own.name] = add_task(
+                graph, "candidate", _task, self._kit, literal(own.name), base
+            ).ref()
+        attempts = job.engine.compute(graph, list(graph))
+        job.driver.passes += sum(own.passes for own in attempts)
+        return attempts
+
+    @cached_property
+    def _kit(self) -> Any:
+        """All that the tasks need, sent once."""
+        graph: Graph = {}
+        fitter = self.trial.fitter
+        trial = replace(self.trial, fitter=fitter.detached(fitter.is_portable))
+        kit = shared(graph, "lesson", (trial, self.joint, self.index))
+        return fitter.job.engine.keep(graph, [kit.key])[0]
+
+
+def _task(kit: tuple[Trial, LowRank, Array], name: str, base: Attempt | None) -> Attempt:
+    trial, joint, index = kit
+    trial = replace(trial, fitter=trial.fitter.detached())
+    candidate = next(own for own in proposed(trial, joint) if own.name == name)
+    attempt = _attempt(candidate, trial.lesson, base, index)
+    return replace(attempt, passes=trial.fitter.job.driver.passes)
+
+
+def _attempt(candidate: Candidate, lesson: Lesson, base: Attempt | None, index: Array) -> Attempt:
+    """With its belief about each hidden cell, from the window of that one's own tile."""
+    if (base and base.predictor is None) or not (
+        predictor := candidate.learn(lesson, base and base.predictor)
+    ):
+        return Attempt(None)
+    if not predictor.is_local:
+        return Attempt(predictor, tuple(predictor.predict(Scene(lesson.variable, index))))
+    said = np.zeros((2, index.shape[1]), np.float32)
+    for cells, scene in scenes(lesson.variable, lesson.windows, index):
+        said[:, cells] = predictor.predict(scene)
+    return Attempt(predictor, tuple(said))
