@@ -85,6 +85,11 @@ def test_a_table_keeps_its_encoding_its_units_and_its_text(tmp_path, encoding):
     assert filled.loc[0, ["air", "air_std", "soil_std"]].tolist() == ["°C", "°C", "K"]
 
 
+def test_in_a_lone_column_an_empty_line_is_a_gap(tmp_path):
+    filled = dcnn.complete(saved(tmp_path, "x\n1.5\n2.5\n\n3.5\n"), **QUICK).filled
+    assert len(filled) == 4 and 1.5 < filled.x[2] < 3.5
+
+
 def test_an_accent_far_down_decides_the_encoding(tmp_path):
     frame = series(pd.date_range("2021", periods=9000, freq="h")).assign(remark=[*"a" * 8999, "é"])
     source = saved(tmp_path, frame.to_csv(index=False), encoding="cp1252")

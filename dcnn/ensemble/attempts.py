@@ -40,8 +40,8 @@ class Attempts:
                     yield name, own.predictor, Belief(*own.said)
 
     def _make(self, ready: list[Candidate], agenda: Agenda) -> None:
-        first, fitter = ready[0], self.trial.fitter
-        if fitter.is_portable:  # then all that are likely to be wanted run side by side
+        first, driver = ready[0], self.trial.fitter.job.driver
+        if self._is_portable:  # then all that are likely to be wanted run side by side
             ready = [own for own in agenda.affordable() if own.name not in self.made]
         elif not first.is_task:
             base = self.made.get(first.needs or "")
@@ -49,7 +49,7 @@ class Attempts:
             return
         names = [own.name for own in ready]
         state = f"{self.trial.key}/{'; '.join(names)}/tried"
-        self.made |= zip(names, fitter.job.driver.once(state, partial(self._as_tasks, ready)))
+        self.made |= zip(names, driver.once(state, partial(self._as_tasks, ready)))
 
     def _as_tasks(self, candidates: list[Candidate]) -> list[Attempt]:
         graph: Graph = {}
@@ -64,11 +64,16 @@ class Attempts:
         return attempts
 
     @cached_property
+    def _is_portable(self) -> bool:
+        """Decided once, as workers come and go but the kit stays."""
+        return self.trial.fitter.is_portable
+
+    @cached_property
     def _kit(self) -> Any:
         """All that the tasks need, sent once."""
         graph: Graph = {}
         fitter = self.trial.fitter
-        trial = replace(self.trial, fitter=fitter.detached(fitter.is_portable))
+        trial = replace(self.trial, fitter=fitter.detached(self._is_portable))
         kit = shared(graph, "lesson", (trial, self.joint, self.index))
         return fitter.job.engine.keep(graph, [kit.key])[0]
 

@@ -10,7 +10,6 @@ import numpy as np
 from dcnn.core.cells import Cells
 from dcnn.core.options import Options
 from dcnn.core.records import flatten
-from dcnn.data.sources import Lazy
 from dcnn.data.staging import needs_staging
 from dcnn.engine.fetching import fetched
 from dcnn.engine.files import Place, is_remote
@@ -43,10 +42,11 @@ def fingerprint(inputs: list[Input], description: Description, options: Options)
     for path in reachable_files(inputs):
         digest.update(repr(_listing(Place.of(path))).encode())
     contents = list(arrays.values())
-    for source in description.values.values():
+    for name, source in description.values.items():
+        whole = description.sources[description.layout.members[name].variable]
         if isinstance(source, Cells):
             contents += [source.index, source.values]
-        elif isinstance(source, np.ndarray) or not needs_staging(Lazy(source), True):
+        elif isinstance(source, np.ndarray) or not needs_staging(whole, True):
             digest.update(np.ascontiguousarray(fetched(source, "threads")).data)
         else:
             digest.update(repr(source.chunks).encode())

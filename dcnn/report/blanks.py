@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from dcnn.engine.fetching import fetched
@@ -43,4 +44,4 @@ def blanks_left(
 def _blanks(array: xr.DataArray) -> int | None:
     if array.dtype.kind != "f":
         return 0
-    return int(fetched(array.isnull().data.sum())) if array.size <= _MOST_READ else None
+    return int(fetched(np.isnan(array.data).sum())) if array.size <= _MOST_READ else None

@@ -85,7 +85,7 @@ def _is_likelier(separator: str, records: list[list[str]], place: int) -> bool:
 
 def _batches(text: Text, width: int) -> Iterator[pd.DataFrame]:
     for lines, columns in text.rows():
-        blank = np.arange(len(lines))
+        blank = np.arange(len(lines) * (width > 1))  # in a lone column, an empty line is a gap
         for cells in columns:
             own = cells if len(blank) == len(cells) else cells.take(blank)
             blank = blank[np.asarray(pc.or_(pc.equal(own, ""), pc.ascii_is_space(own)))]

@@ -16,7 +16,7 @@ from dcnn.io.tables import numbers
 from dcnn.io.tables.axes import CALENDAR_PARTS, calendar_parts
 from dcnn.io.tables.dates import parse_dates
 from dcnn.io.tables.keys import Key, KeyReader, cleaned, refuse_totals
-from dcnn.io.tables.sheets import ROW, ROW_NUMBER, TIME, Sheet, as_text
+from dcnn.io.tables.sheets import ROW, ROW_NUMBER, TIME, Sheet, as_text, of_frame
 
 
 def with_index(sheet: Sheet, options: Options, note: Callable[[str], None]) -> Sheet:
@@ -37,7 +37,8 @@ def with_index(sheet: Sheet, options: Options, note: Callable[[str], None]) -> S
         note(
             f"The rows of {sheet.name} are identified by {', '.join(index)}; --index changes that."
         )
-        return replace(sheet, index=index)
+        own = sheet if sheet.frame is None else of_frame(sheet.name, sheet.frame, index)
+        return replace(own, index=index, is_guessed=True)
     if is_frame:
         return sheet
     note(f"The rows of {sheet.name} are taken in their order; --index would identify them.")
@@ -87,13 +88,12 @@ def _is_plain(cells: pd.Series) -> bool:
 
 
 def _are_labels(sheet: Sheet, key: Key) -> bool:
-    """Unique text, or consecutive whole numbers."""
-    if len(key.labels.unique()) < len(key.codes) or key.labels.dtype.kind in "fm":
-        return (
-            key.labels.dtype.kind == "m"
-            and key.labels.is_unique
-            and len(key.labels) == len(key.codes)
-        )
+    """Unique text, or consecutive whole numbers that have a name: others only count the rows."""
+    kind = key.labels.dtype.kind
+    if key.labels.nunique() < len(key.codes) or kind == "f":
+        return False
+    if kind == "m" or (kind == "i" and not sheet.columns[0].strip()):
+        return kind == "m"
     text = as_text(key.labels)
     values, is_word = numbers.parse(text, sheet.decimal, numbers.BLANKS)
     if is_word.mean() > 0.5 or numbers.has_leading_zero(text):

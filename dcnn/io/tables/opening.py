@@ -41,7 +41,7 @@ def open_tables(
     columns = [column for group in known for column in group.columns]
     tables = [_on_time_axis(read_table(s, options, columns), options.freq, note) for s in sheets]
     for table in tables:
-        if not options.index and not table.sheet.is_tensor:
+        if table.sheet.is_guessed:
             _refuse_repeated_times(table)
         if not table.values and (len(tables) + len(arrays) == 1 or not options.var):
             found = "; ".join(f"{name}: {role}" for name, role in list(table.roles.items())[:40])
@@ -96,17 +96,17 @@ def _indexed(
     known: Sequence[Group],
 ) -> list[Sheet]:
     index = () if _are_unnamed(options.index, known) else options.index
-    sheets = [open_sheet(name, item, index, options) for name, item in items]
+    sheets = [
+        open_sheet(name, item, index if isinstance(item, str) else options.index, options)
+        for name, item in items
+    ]
     for sheet in (sheet for sheet in sheets if sheet.units):
         note(f"{sheet.name} has {len(sheet.units)} row(s) of units under its header.")
     if index:
         _check_index(sheets, () if known else index)
         return sheets
     if options.index:
-        return [
-            sheet if sheet.index == options.index else replace(sheet, index=tuple(options.index))
-            for sheet in sheets
-        ]
+        return [replace(sheet, index=tuple(options.index)) for sheet in sheets]
     sheets = [with_index(sheet, options, note) for sheet in sheets]
     if len(sheets) > 1 and (bare := [s for s in sheets if s.has_row_numbers and s.frame is None]):
         raise InputError(
@@ -121,7 +121,7 @@ def _refuse_repeated_times(table: Table) -> None:
     """They may be different stations' or one row given twice."""
     (dim, axis), *others = table.axes.items()
     counts = np.bincount(axis.codes)
-    if not others and is_time(axis.labels) and counts.max() > 1 and table.sheet.frame is None:
+    if not others and is_time(axis.labels) and counts.max() > 1:
         raise InputError(
             f"{table.sheet.name} has the {dim} {axis.labels[counts.argmax()]} more than once. Name "
             f"all columns that identify a row with --index: {', '.join(table.sheet.columns[:40])}."

@@ -12,7 +12,8 @@ from pyarrow import csv as arrow_csv
 
 from dcnn.core.errors import InputError
 from dcnn.core.records import Array
-from dcnn.io.tables.sheets import may_hold, opened
+from dcnn.engine.files import Place
+from dcnn.io.tables.sheets import explained, may_hold, opened
 
 BLOCK_BYTES = 2**24  # no row may be longer
 
@@ -69,9 +70,12 @@ class Text:
             invalid_row_handler=keep,
         )
         converting = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-        with opened(self.path) as file:
+        # Arrow reads ahead on a thread, which a Python file that is closed early would upset.
+        place = Place.of(self.path)
+        is_plain = place.is_local and not self.path.lower().endswith(".gz")
+        with explained(self.path) if is_plain else opened(self.path) as file:
             try:
-                batches = arrow_csv.open_csv(file, reading, parsing, converting)
+                batches = arrow_csv.open_csv(file or place.path, reading, parsing, converting)
                 for batch in _then_nothing(batches):
                     own: dict[int, str] = {}
                     for number in sorted(uneven):  # Arrow may have read ahead

@@ -39,6 +39,7 @@ class Sheet:
     path: str | None = None
     dialect: Dialect | None = None  # of a text file, all of whose cells are text
     index: tuple[str, ...] = ()  # the columns that identify a row, if none are asked for
+    is_guessed: bool = False  # that index
     frame: pd.DataFrame | None = None  # the DataFrame that it is
     schema: pa.Schema | None = None  # of a Parquet file
     title: str | None = None  # of a workbook's sheet
@@ -52,8 +53,8 @@ class Sheet:
     @property
     def has_row_numbers(self) -> bool:
         """Whether its own index only counts its rows, as the one does that pandas gives."""
-        if len(self.index) != 1 or self.frame is None:
-            return len(self.index) == 1 and self.place(self.index[0]) is None
+        if self.frame is None:
+            return self.index in ((ROW,), (ROW_NUMBER,)) and self.place(self.index[0]) is None
         index = self.frame.index
         return self.index == (ROW,) and index.name is None and index.dtype.kind in "iu"
 

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import xarray as xr
 
 from dcnn.io import formats, placing
+from dcnn.io.arrays.packing import unpacked
 from dcnn.io.describing import SUFFIXES
 from dcnn.io.tables import filling
 from dcnn.io.tables.parquet import write_parquet
@@ -50,6 +51,7 @@ def write_long(dataset: xr.Dataset, names: Sequence[str], path: str) -> None:
 
 
 def _cells(dataset: xr.Dataset) -> Iterator[tuple[Any, list[Any]]]:
+    dataset = dataset.assign({name: unpacked(array.variable) for name, array in dataset.items()})
     first = next(iter(dataset.values()))
     if hasattr(first.data, "nnz"):
         yield first.data.coords, [array.data.data for array in dataset.values()]
