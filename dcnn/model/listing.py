@@ -14,8 +14,8 @@ from dcnn.io.tables import writing
 from dcnn.io.tables.axes import axes_of
 from dcnn.io.tables.filling import spell
 from dcnn.io.tables.keys import KeyReader, cleaned
-from dcnn.io.tables.opening import open_sheet
 from dcnn.io.tables.sheets import Sheet
+from dcnn.io.tables.sources import open_sheet
 from dcnn.io.tables.table import read_keys
 from dcnn.io.tables.zones import in_utc
 from dcnn.model.fitted import Fitted

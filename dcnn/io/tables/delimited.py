@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
 from dcnn.engine.files import Place
-from dcnn.io.tables.headers import HEAD, check_header, find_header
+from dcnn.io.tables.headers import HEAD, Header, check_header, find_header
 from dcnn.io.tables.numbers import decimal_mark
 from dcnn.io.tables.records import BLOCK_BYTES, Text
 from dcnn.io.tables.sheets import Dialect, Sheet, as_batch, may_hold, opened
@@ -32,14 +32,8 @@ def of_text(path: str, index: Sequence[str], options: Options) -> Sheet:
         head = [*islice(file, HEAD), *file.readlines(_HEAD_BYTES)] or [""]
     mark = _MARK * head[0].startswith(_MARK)
     head[0] = head[0].removeprefix(mark)
-    # Excel's own hint, or else whichever shows the header best.
-    hinted = head[0].strip()[4:] if head[0].lower().startswith("sep=") else ""
-    splits = {own: _split(head, own) for own in (hinted if len(hinted) == 1 else _SEPARATORS)}
-    headers = {s: find_header(own, index, options.na_values) for s, (own, _) in splits.items()}
-    separator = max(
-        headers, key=lambda s: (headers[s].score, _is_likelier(s, splits[s][0], headers[s].place))
-    )
-    (records, ends), header = splits[separator], headers[separator]
+    separator, header = _separator(head, index, options.na_values)
+    records, ends = _split(head, separator)
     start, stop = ends[header.place], ends[header.place + 1 + header.units]
     names = next(csv.reader(head[start:], delimiter=separator), [])
     is_spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
@@ -71,16 +65,21 @@ def _encoding(path: str) -> str:
     return min((own.encoding for own in matches), key=_ENCODINGS.index).replace("_", "-")
 
 
+def _separator(lines: list[str], index: Sequence[str], gaps: Sequence[str]) -> tuple[str, Header]:
+    """Excel's own hint, or else whichever shows the header best."""
+    hint, found = lines[0].strip()[4:] if lines[0].lower().startswith("sep=") else "", {}
+    for separator in hint if len(hint) == 1 else _SEPARATORS:
+        header = find_header(records := _split(lines, separator)[0], index, gaps)
+        # Of two that split alike, the comma may be the decimal mark.
+        found[separator, header] = header.score, separator != "," and len(records[header.place]) > 1
+    return max(found, key=found.__getitem__)
+
+
 def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
     """The first records, and how many lines lie before each and before the next."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     records, ends = zip(*((record, reader.line_num) for record in islice(reader, HEAD)))
     return list(records), [0, *ends]
-
-
-def _is_likelier(separator: str, records: list[list[str]], place: int) -> bool:
-    """Of two that split alike, the comma may be the decimal mark."""
-    return separator != "," and len(records[place]) > 1
 
 
 def _batches(text: Text, width: int) -> Iterator[pd.DataFrame]:
@@ -90,12 +89,10 @@ def _batches(text: Text, width: int) -> Iterator[pd.DataFrame]:
             own = cells if len(blank) == len(cells) else cells.take(blank)
             blank = blank[np.asarray(pc.or_(pc.equal(own, ""), pc.ascii_is_space(own)))]
         for cells in columns[width:]:
-            if (
-                row := pc.index(pc.not_equal(pc.ascii_trim_whitespace(cells), ""), True).as_py()
-            ) >= 0:
+            if (is_extra := np.asarray(pc.not_equal(pc.ascii_trim_whitespace(cells), ""))).any():
                 raise InputError(
-                    f"{text.path}, line {lines[row]} has {len(columns)} fields where {width} "
-                    "belong. Name every column, or quote the text that holds a separator."
+                    f"{text.path}, line {lines[is_extra][0]} has {len(columns)} fields where "
+                    f"{width} belong. Name every column, or quote the text that holds a separator."
                 )
         batch = as_batch(columns[:width], lines)
         if len(blank) < len(batch):

@@ -17,11 +17,9 @@ from dcnn.io.groups import Group, folded
 from dcnn.io.roles import MOST_DIMS
 from dcnn.io.tables.arrays import as_dataset, stacked
 from dcnn.io.tables.axes import Axis
-from dcnn.io.tables.delimited import of_tensor, of_text
-from dcnn.io.tables.indexing import with_index
-from dcnn.io.tables.parquet import of_parquet
 from dcnn.io.tables.rows import distinct_rows, with_rows
-from dcnn.io.tables.sheets import ROW, ROW_NUMBER, TIME, Sheet, of_frame
+from dcnn.io.tables.sheets import Sheet
+from dcnn.io.tables.sources import are_unnamed, open_sheets
 from dcnn.io.tables.table import Table, read_table
 from dcnn.io.tables.zones import refuse_skipped_hours
 
@@ -36,8 +34,8 @@ def open_tables(
     known: Sequence[Group],
 ) -> list[tuple[xr.Dataset, list[Table]]]:
     """Data sets, each with the tables that it was made of. `arrays` are the other inputs."""
-    sheets = _indexed(items, options, note, known)
-    options = replace(options, index=()) if _are_unnamed(options.index, known) else options
+    sheets = open_sheets(items, options, note, known)
+    options = replace(options, index=()) if are_unnamed(options.index, known) else options
     columns = [column for group in known for column in group.columns]
     tables = [_on_time_axis(read_table(s, options, columns), options.freq, note) for s in sheets]
     for table in tables:
@@ -65,58 +63,6 @@ def open_tables(
     return opened
 
 
-def open_sheet(name: str, item: Any, index: Sequence[str], options: Options) -> Sheet:
-    if not isinstance(item, str):
-        sheet = of_frame(name, pd.DataFrame(item), tuple(index))
-    elif formats.is_parquet(item):
-        sheet = of_parquet(item, index)
-    elif formats.suffix(item) == ".tns":
-        sheet = of_tensor(item, index)
-    elif formats.suffix(item) in formats.WORKBOOKS:
-        from dcnn.io.tables.workbooks import of_workbook  # openpyxl is slow to import
-
-        sheet = of_workbook(item, index, options)
-    else:
-        sheet = of_text(item, index, options)
-    names = pd.Index([column.strip() for column in sheet.columns if column.strip()])
-    if not names.is_unique:
-        raise InputError(f"{name} has two columns {names[names.duplicated()][0]!r}. Rename one.")
-    return sheet
-
-
-def _are_unnamed(index: Sequence[str], known: Sequence[Group]) -> bool:
-    """Whether a model's index is one that dcnn named, so that new tables may lack its column."""
-    return bool(known) and tuple(index) in ((ROW,), (TIME,), (ROW_NUMBER,))
-
-
-def _indexed(
-    items: Sequence[tuple[str, Any]],
-    options: Options,
-    note: Callable[[str], None],
-    known: Sequence[Group],
-) -> list[Sheet]:
-    index = () if _are_unnamed(options.index, known) else options.index
-    sheets = [
-        open_sheet(name, item, index if isinstance(item, str) else options.index, options)
-        for name, item in items
-    ]
-    for sheet in (sheet for sheet in sheets if sheet.units):
-        note(f"{sheet.name} has {len(sheet.units)} row(s) of units under its header.")
-    if index:
-        _check_index(sheets, () if known else index)
-        return sheets
-    if options.index:
-        return [replace(sheet, index=tuple(options.index)) for sheet in sheets]
-    sheets = [with_index(sheet, options, note) for sheet in sheets]
-    if len(sheets) > 1 and (bare := [s for s in sheets if s.has_row_numbers and s.frame is None]):
-        raise InputError(
-            f"Nothing shows which rows of {bare[0].name} go with those of the other tables. "
-            "Name the columns that identify a row with --index COLUMN,..."
-        )
-    spellings = {folded(name): name for sheet in reversed(sheets) for name in sheet.index}
-    return [replace(s, index=tuple(spellings[folded(n)] for n in s.index)) for s in sheets]
-
-
 def _refuse_repeated_times(table: Table) -> None:
     """They may be different stations' or one row given twice."""
     (dim, axis), *others = table.axes.items()
@@ -126,15 +72,6 @@ def _refuse_repeated_times(table: Table) -> None:
             f"{table.sheet.name} has the {dim} {axis.labels[counts.argmax()]} more than once. Name "
             f"all columns that identify a row with --index: {', '.join(table.sheet.columns[:40])}."
         )
-
-
-def _check_index(sheets: list[Sheet], index: Sequence[str]) -> None:
-    for name in index:
-        if all(sheet.place(name) is None for sheet in sheets):
-            raise InputError(
-                f"--index names {name!r}, but the columns of {sheets[0].name} are: "
-                f"{', '.join(sheets[0].columns[:40])}."
-            )
 
 
 def _on_time_axis(table: Table, freq: str | None, note: Callable[[str], None]) -> Table:
