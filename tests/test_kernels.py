@@ -1,5 +1,7 @@
 """The kernels against dense formulas, on random shapes."""
 
+import pickle
+
 import fsspec
 import numpy as np
 import pytest
@@ -191,3 +193,11 @@ def test_positions_beyond_sixteen_bits():
     )
     expected = (values - fitted)[:, None] * tables[1][index[1]]
     np.testing.assert_allclose(found[index[0]], expected, atol=1e-5)
+
+
+def test_a_block_that_arrives_at_an_odd_byte_is_aligned():
+    block, buffers = DenseBlock.of(np.ones((3, 4), "f4")), []
+    content = pickle.dumps(block, 5, buffer_callback=buffers.append)
+    odd = [memoryview(bytearray(b" " + bytes(own)))[1:] for own in buffers]
+    arrived = pickle.loads(content, buffers=odd)
+    assert arrived.values.flags.aligned and np.array_equal(arrived.mask, block.mask)

@@ -46,8 +46,16 @@ class Residuals(NamedTuple):
         return fitted, left if self.cap == np.inf else np.clip(left, -self.cap, self.cap, out=left)
 
 
+class _Aligned:
+    """An array from another worker may start at any byte, and NumPy then rounds otherwise."""
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        for name, own in state.items():
+            vars(self)[name] = np.require(own, None, "A") if isinstance(own, np.ndarray) else own
+
+
 @dataclass(frozen=True)
-class DenseBlock:
+class DenseBlock(_Aligned):
     values: Array  # float32, 0 in the gaps
     mask: Array  # float32, 0 in the gaps: each cell's weight
     is_weighted: bool = False  # if not, every weight is 1
@@ -86,7 +94,7 @@ class DenseBlock:
 
 
 @dataclass(frozen=True)
-class DenseResiduals:
+class DenseResiduals(_Aligned):
     values: Array
 
     @property
