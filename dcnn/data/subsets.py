@@ -44,6 +44,12 @@ class Subset:
     def observed(self) -> int:
         return int(self.counts.sum())
 
+    @property
+    def effort(self) -> float:
+        """Of a pass, in listed cells."""
+        dense = self.variable.size / _SAVING
+        return self.observed if self.source.is_listed else min(self.observed, dense)
+
     def is_spared_by(self, cells: int) -> bool:
         """Whether a sample of so many cells is far cheaper, and still has some in every row."""
         return _SAVING * cells <= self.observed and _STEP * cells >= _PER_ROW * self._rows

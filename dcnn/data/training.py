@@ -182,7 +182,7 @@ class TrainingSet:
 def _is_light(subsets: list[Subset]) -> bool:
     """Whether a pass over these costs less than handing it to the workers does."""
     scale = float(dask.config.get("dcnn.round-trip", 1))
-    cells = sum(own.observed for own in subsets)
+    cells = sum(own.effort for own in subsets)
     trip = _TRIP_CELLS + _ROW_CELLS * sum(sum(own.variable.shape) for own in subsets)
     return all(own.source.is_in_memory for own in subsets) and cells < min(
         scale * trip, _MOST_LIGHT

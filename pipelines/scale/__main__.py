@@ -21,7 +21,10 @@ def main() -> int:
         study.add_flags(own)
     flags = vars(parser.parse_args())
     with tempfile.TemporaryDirectory(prefix="dcnn-scale-", dir=flags.pop("scratch")) as folder:
-        figures: list[Figure] = list(STUDIES[flags.pop("case")].run(Path(folder), **flags))
+        figures: list[Figure] = []
+        for figure in STUDIES[flags.pop("case")].run(Path(folder), **flags):
+            print(f"{figure.name}: {figure.value:.4g}", file=sys.stderr, flush=True)
+            figures.append(figure)
     print(table(figures))
     return int(not all(figure.is_met for figure in figures))
 
