@@ -20,9 +20,7 @@ _TRUST = 0.5  # and as this power of the inverse of its own deviation
 _LEEWAY = (1.0, 0.4, 0.5, 0.3)
 _NEGLIGIBLE = 0.02  # a weight that does not pay for its member's work
 _FAINT = 0.05  # of the mean error. Exact fills, as of nights, would else make all slopes vast
-_QUIET = (
-    0.5  # of a unit's deviation. Where members claim less, as among zeros, errors count no more
-)
+_QUIET = 0.5  # of a unit's deviation. A smaller one, as among zeros, adds no weight to an error
 _RARE = 0.002  # the share of the errors, at either end, that set no limit and no scale
 _STEPS = 40  # of the search for a gate; more change no fill
 _TAIL = 5  # degrees of freedom of the errors, when their scale is learnt

@@ -10,6 +10,7 @@ import xarray as xr
 from dcnn.core.errors import InputError
 from dcnn.core.problem import Clock
 from dcnn.core.records import Array
+from dcnn.io.arrays.trees import leaf
 
 _YEAR = 365.2425  # days
 _YEARS = {"noleap": 365.0, "all_leap": 366.0, "360_day": 360.0}
@@ -143,7 +144,7 @@ def gap_in_steps(dataset: xr.Dataset, dim: str, length: Any) -> float:
 
 
 def _is_horizontal(name: object) -> bool:
-    return str(name).rpartition("/")[2].lower() in _HORIZONTAL_NAMES
+    return leaf(name).lower() in _HORIZONTAL_NAMES
 
 
 def map_axes(array: xr.DataArray) -> tuple[int, ...]:

@@ -12,6 +12,10 @@ COLUMN_DIM = "table_dim"  # along which its columns lie, if it has several
 ROW_NUMBERS = "table_numbers"  # the dimension whose labels only count the rows, if there is one
 LISTED = "table_rows"  # the name of a coordinate that is 1 where the table has a row
 
+# Only a dense array gets the local correction, which is worth some empty cells.
+DENSE_WITHIN = 5  # times as many places as listed rows
+MOST_DENSE_CELLS = 2**28
+
 
 class Group(NamedTuple):
     """Measurement columns that are fitted as one variable."""

@@ -10,9 +10,9 @@ import xarray as xr
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
 from dcnn.io.arrays.packing import is_too_long
-from dcnn.io.arrays.trees import described, leaf, linked
-from dcnn.io.axes import is_time
+from dcnn.io.arrays.trees import counts_time, described, leaf, linked
 from dcnn.io.groups import ASKED, COLUMNS, among_columns, folded
+from dcnn.io.steps import time_dims
 
 FILL, PREDICTOR = "filled", "predictor"
 MOST_DIMS = 6
@@ -58,7 +58,7 @@ def assign_roles(dataset: xr.Dataset, options: Options) -> dict[str, str]:
 
 def _supports(dataset: xr.Dataset) -> dict[str, str]:
     """What other variables' attributes name as a part of their description."""
-    times = {dim for dim, index in dataset.indexes.items() if is_time(index)}
+    times = set(time_dims(dataset))
     # A term that varies in time, such as the sea level, is measured.
     terms = [n for n in linked(dataset, "formula_terms") if not times & set(dataset[n].dims)]
     return (
@@ -141,7 +141,7 @@ def _bookkeeping(name: str, array: xr.DataArray) -> str | None:
     name = leaf(name)
     if _STRUCTURE & set(array.attrs):
         return "an identifier or an index"
-    if " since " in str(array.attrs.get("units")):
+    if counts_time(array.attrs):
         return "times"
     if name.lower() in POSITIONS or str(array.attrs.get("standard_name")).endswith(_NOT_MEASURED):
         return "a position, mask or count"

@@ -6,7 +6,7 @@ import xarray as xr
 
 from dcnn.io.arrays.originals import Original
 from dcnn.io.arrays.packing import CODING, is_too_long, unpacked
-from dcnn.io.arrays.trees import ROOT, Tree, found, home, linked
+from dcnn.io.arrays.trees import ROOT, Tree, counts_time, found, home, linked
 
 LINKS = ("coordinates", "grid_mapping", "bounds", "cell_measures", "climatology")
 
@@ -16,7 +16,7 @@ def decode(tree: Tree) -> tuple[xr.Dataset, Original]:
     for name, variable in variables.items():
         for key in ("bounds", "climatology"):  # they share its units, and need not say so
             bounds = found(str(variable.attrs.get(key)), home(name), variables)
-            if bounds and _is_time(variable):
+            if bounds and counts_time(variable.attrs):
                 shared = {k: v for k, v in variable.attrs.items() if k in ("units", "calendar")}
                 variables[bounds].attrs = shared | variables[bounds].attrs
     users = [variable for variable in variables.values() if variable.ndim]
@@ -35,13 +35,9 @@ def decode(tree: Tree) -> tuple[xr.Dataset, Original]:
     return dataset, Original(tree, {str(dim): index for dim, index in dataset.indexes.items()})
 
 
-def _is_time(variable: xr.Variable) -> bool:
-    return " since " in str(variable.attrs.get("units"))
-
-
 def _decoded(variable: xr.Variable, text_dims: set) -> xr.Variable:
     is_duration = str(variable.attrs.get("dtype")).startswith("timedelta")
-    is_number = variable.dtype.kind in "fiu" and not (_is_time(variable) or is_duration)
+    is_number = variable.dtype.kind in "fiu" and not (counts_time(variable.attrs) or is_duration)
     if is_number and set(CODING) & set(variable.attrs):
         return variable if is_too_long(variable) else unpacked(variable)
     variable = variable.copy(deep=False)

@@ -71,9 +71,8 @@ def _created(group: Any, name: str, variable: xr.Variable, dims: dict[str, Any])
     target.set_auto_maskandscale(False)
     target.set_auto_chartostring(False)
     target.setncatts(attrs)
-    if isinstance(
-        target.datatype, netCDF4.EnumType
-    ):  # so that it takes the gaps, which have no name
+    if isinstance(target.datatype, netCDF4.EnumType):
+        # So that it takes the gaps, which have no name.
         gaps = {"": default_fill(variable.dtype), " ": fill or 0}
         target.datatype.enum_dict = {**target.datatype.enum_dict, **gaps}
     return target

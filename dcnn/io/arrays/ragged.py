@@ -10,11 +10,8 @@ import xarray as xr
 from dcnn.core.errors import InputError
 from dcnn.core.records import Array
 from dcnn.io.arrays.packing import unpacked
-from dcnn.io.arrays.trees import found, home
-from dcnn.io.groups import LISTED
-
-_DENSE_WITHIN = 5  # times as many places as samples
-_MOST_CELLS = 2**28
+from dcnn.io.arrays.trees import counts_time, found, home
+from dcnn.io.groups import DENSE_WITHIN, LISTED, MOST_DENSE_CELLS
 
 
 @dataclass(frozen=True)
@@ -32,10 +29,11 @@ class Ragged:
         dim, station_dim, samples, stations = membership
         count = dataset.sizes[station_dim]
         step_dim, steps, labels = _steps(dataset, dim, samples, stations, count)
-        if count * len(labels) > max(_MOST_CELLS, _DENSE_WITHIN * len(samples)):
+        if count * len(labels) > max(MOST_DENSE_CELLS, DENSE_WITHIN * len(samples)):
             raise InputError(
                 f"{name} would be {count:,} series of {len(labels):,} steps, and the limit for "
-                f"ragged arrays is {_MOST_CELLS:,} cells. Give the longest series on their own."
+                f"ragged arrays is {MOST_DENSE_CELLS:,} cells. Give the longest series on their "
+                "own."
             )
         both = {station_dim: _names(dataset, station_dim), step_dim: labels}
         return cls(dataset, dim, both, samples, np.array([stations, steps]))
@@ -116,7 +114,7 @@ def _steps(
         for name, variable in dataset.variables.items()
         if variable.dims == (dim,)
         and (
-            " since " in str((variable.encoding | variable.attrs).get("units"))
+            counts_time(variable.encoding | variable.attrs)
             or variable.dtype.kind == "M"
             or variable.attrs.get("axis") == "Z"
             or "positive" in variable.attrs
@@ -127,7 +125,7 @@ def _steps(
         name = min(along, key=lambda n: (along[n].dtype.kind not in "MO", n not in dataset.coords))
         steps, labels = pd.factorize(along[name].values[samples], sort=True)
         is_distinct = len(np.unique(stations * len(labels) + steps)) == len(steps)
-        if is_distinct and steps.min() >= 0 and count * len(labels) <= _DENSE_WITHIN * len(steps):
+        if is_distinct and steps.min() >= 0 and count * len(labels) <= DENSE_WITHIN * len(steps):
             return name, steps, xr.Variable(name, labels).to_index()
     steps = pd.Series(steps).groupby(stations).rank(method="first").to_numpy(int) - 1
     return f"{dim}_step", steps, pd.RangeIndex(steps.max(initial=0) + 1)

@@ -3,6 +3,7 @@
 import gzip
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -137,7 +138,7 @@ def _zarr(place: Place) -> Tree:
         if variable.dtype.kind in "fiu":
             _note_fill(variable, root[name], not place.is_web)
     variables = dict(sorted(tree.variables.items()))  # zarr lists them as they arrive
-    return Tree(variables, tree.groups, tree.unlimited, tree.sizes)
+    return replace(tree, variables=variables)
 
 
 def _note_fill(variable: xr.Variable, stored: Any, can_list: bool) -> None:

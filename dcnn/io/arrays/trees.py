@@ -62,6 +62,11 @@ def described(variable: xr.Variable) -> Mapping[str, Any]:
     return own or getattr(variable.dtype, "metadata", None) or {}
 
 
+def counts_time(attrs: Mapping[Any, Any]) -> bool:
+    """Whether its units are those of a time, such as "days since 2000-01-01"."""
+    return " since " in str(attrs.get("units"))
+
+
 def path(group: str, name: str) -> str:
     return posixpath.normpath(posixpath.join("/", group, name)).lstrip("/")
 

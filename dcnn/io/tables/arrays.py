@@ -12,13 +12,19 @@ import xarray as xr
 
 from dcnn.core.errors import InputError
 from dcnn.core.records import Array
-from dcnn.io.groups import ASKED, COLUMN_DIM, COLUMNS, LISTED, ROW_NUMBERS, Group, folded
+from dcnn.io.groups import (
+    ASKED,
+    COLUMN_DIM,
+    COLUMNS,
+    DENSE_WITHIN,
+    LISTED,
+    MOST_DENSE_CELLS,
+    ROW_NUMBERS,
+    Group,
+    folded,
+)
 from dcnn.io.tables.rows import distinct_rows
 from dcnn.io.tables.table import Table
-
-# Only a dense array gets the local correction, which is worth some empty cells.
-_DENSE_WITHIN = 5  # times as many places as rows
-_MOST_DENSE_CELLS = 2**28
 
 
 def stacked(tables: Sequence[Table]) -> Table:
@@ -37,7 +43,7 @@ def stacked(tables: Sequence[Table]) -> Table:
 def as_dataset(table: Table) -> xr.Dataset:
     places, which = distinct_rows(table.codes)
     dims, shape = list(table.axes), [len(axis.labels) for axis in table.axes.values()]
-    limit = min(_DENSE_WITHIN * len(which), _MOST_DENSE_CELLS // len(table.values))
+    limit = min(DENSE_WITHIN * len(which), MOST_DENSE_CELLS // len(table.values))
     is_dense = prod(shape) <= limit and not table.sheet.is_tensor
     coords: dict[str, Any] = {dim: _plain(axis.labels) for dim, axis in table.axes.items()}
     encoding: dict[str, Any] = {COLUMNS: frozenset(map(folded, table.sheet.columns))}
