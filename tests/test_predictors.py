@@ -14,7 +14,7 @@ from dcnn.core.problem import Variable
 from dcnn.core.records import flatten, unflatten
 from dcnn.engine.driver import Driver
 from dcnn.ensemble.search import search
-from dcnn.kernels import neighbours
+from dcnn.kernels import conditioning
 from dcnn.predictors import PROPOSERS
 from dcnn.predictors.process.covariance import Covariance
 from dcnn.predictors.process.predictor import Process
@@ -126,19 +126,19 @@ def test_a_run_resumes_after_any_candidate(tmp_path, monkeypatch):
     assert_same(tmp_path / "out.nc", unbroken)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_process_comes_close_to_the_gaussian_conditional(seed):
+@pytest.mark.parametrize(("seed", "nugget"), [(0, 0.01), (1, 0.01), (2, 1e-5)])
+def test_the_process_comes_close_to_the_gaussian_conditional(seed, nugget):
     random, shape = np.random.default_rng(seed), (24, 20)
     at = np.indices(shape).reshape(2, -1).T * [0.15, 0.3]
     squares = np.sum((at[:, None] - at) ** 2, axis=2)
-    kernel = 0.5 / (1 + squares) + 0.5 * np.exp(-np.sqrt(squares)) + 0.01 * np.eye(len(at))
+    kernel = 0.5 / (1 + squares) + 0.5 * np.exp(-np.sqrt(squares)) + nugget * np.eye(len(at))
     values = np.linalg.cholesky(kernel) @ random.normal(size=len(at))
     is_gap = random.random(len(at)) < 0.3
     weights = np.linalg.solve(kernel[~is_gap][:, ~is_gap], kernel[~is_gap][:, is_gap])
     deviation = np.sqrt(np.diag(kernel[is_gap][:, is_gap] - kernel[is_gap][:, ~is_gap] @ weights))
 
-    forms = np.tile([0.15**2, 0.3**2, 0, 0, 0, 0], (3, 1))
-    process = Process(None, (0, 1), Covariance(np.array([[0, 0.5, 0.5, 0.01]]), forms))
+    matrices = np.tile(np.diag([0.15, 0.3, 0]), (3, 1, 1))
+    process = Process(None, (0, 1), Covariance(np.array([[0, 0.5, 0.5, nugget]]), matrices))
     variable = Variable.plain("v", dict(zip("yx", shape)))
     variable = replace(variable, positions=tuple(np.arange(float(n)) for n in shape))
     given = np.where(is_gap, np.nan, values).reshape(shape).astype("f4")
@@ -151,9 +151,11 @@ def test_the_slopes_of_the_process_match_finite_differences():
     random = np.random.default_rng(0)
     lags, seen = 3 * random.normal(size=(9, 3, 40)), random.normal(size=(9, 40))
     lags[-1] = 0
-    forms, sills = np.tile([0.1, 0.2, 0.3, 0.05, 0.02, 0.01], (3, 1)), random.random((4, 40))
-    found = neighbours.score(lags, seen, forms, sills)
+    matrices, sills = np.triu(0.5 * random.random((3, 3, 3))), random.random((4, 40))
+    found = conditioning.score(lags, seen, matrices, sills)
     for k, nudge in enumerate(1e-7 * np.eye(22)):
-        nudged = forms + nudge[4:].reshape(3, 6), sills * np.exp(nudge[:4, None])
-        slopes = (neighbours.score(lags, seen, *nudged) - found)[:, 0] / 1e-7
+        nudged = matrices.copy()
+        nudged[:, *zip(*conditioning.UPPER)] += nudge[4:].reshape(3, 6)
+        slopes = conditioning.score(lags, seen, nudged, sills * np.exp(nudge[:4, None])) - found
+        slopes = slopes[:, 0] / 1e-7
         np.testing.assert_allclose(found[:, 1 + k], slopes, rtol=1e-3, atol=1e-4)

@@ -18,7 +18,7 @@ from dcnn.data.tiling import LONG, Tiling
 from dcnn.data.windows import Window
 from dcnn.engine.scheduler import Graph, literal, shared
 from dcnn.ensemble.ensemble import Ensemble
-from dcnn.ensemble.limits import keep_rising
+from dcnn.ensemble.limits import are_rising, kept_rising
 from dcnn.kernels import gaps
 from dcnn.kernels.blocks import places_of
 from dcnn.predictors.protocol import Scene
@@ -85,14 +85,16 @@ def fill_window(ensemble: Ensemble, window: Window) -> Tile:
     if flags.max() == Flag.LEFT_MISSING:
         std[flags == Flag.LEFT_MISSING] = np.nan
     if wanted[core].any():
-        places = places_of(wanted)
+        is_rising, is_core = are_rising(given, variable.series_axis), np.zeros_like(wanted)
+        is_core[core] = True
+        places = places_of(wanted & (is_core | is_rising))  # such fills rest on those before them
         inside = cast(Array, within(given, domain_of(variable, box)))
         fill = ensemble.fill(Scene(variable, places, box, inside))
         filled.reshape(-1)[places], std.reshape(-1)[places] = fill.mean, fill.deviation
         if np.any(fill.is_untested):
             flags.reshape(-1)[places[fill.is_untested]] = Flag.FILLED_BEYOND_VALIDATION
-        if variable.series_axis is not None:
-            keep_rising(given, filled, variable.series_axis)
+        if variable.series_axis is not None and is_rising.any():
+            np.copyto(filled, kept_rising(given, filled, variable.series_axis), where=is_rising)
     return Tile(filled[core], std[core], flags[core])
 
 

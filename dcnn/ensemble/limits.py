@@ -76,6 +76,16 @@ def dry_below(slices: Slices, mean: Array) -> Array:
     return cuts
 
 
-def keep_rising(given: Array, filled: Array, axis: int) -> None:
-    """Where a series of `given` values often rises and never falls, make `filled` never fall."""
-    compiled.keep_rising(lines_of(given, axis), lines_of(filled, axis), RISES)
+def are_rising(given: Array, axis: int | None) -> Array:
+    """Table over the other axes: the series that often rise and never fall."""
+    if axis is None:
+        return np.zeros((1,) * given.ndim, bool)
+    shape = [1 if k == axis else n for k, n in enumerate(given.shape)]
+    return compiled.count_rises(lines_of(given, axis)).reshape(shape) >= RISES
+
+
+def kept_rising(given: Array, filled: Array, axis: int) -> Array:
+    """With each fill between the value before it and the next given one."""
+    ceilings = np.flip(np.fmin.accumulate(np.flip(given, axis), axis), axis)
+    held = np.where(filled > ceilings, ceilings, filled)
+    return np.maximum(held, np.fmax.accumulate(held, axis))  # a gap that is left stays one

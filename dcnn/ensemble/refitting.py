@@ -24,12 +24,13 @@ def refit(study: Study, ensembles: list[Ensemble]) -> list[Ensemble]:
 
 def _refit_branch(study: Study, branch: str, ensembles: list[Ensemble]) -> list[Ensemble]:
     fitter, refitted = study.last_fitter(branch), []
+    is_corrected = max(ensembles, key=lambda own: own.variable.size).is_local
     for subject, ensemble in zip(study.subjects, ensembles):
         variable = subject.whole.variable
         lesson = partial(_lesson, study, subject, branch, ensemble)
         key = f"{branch}/{study.job.number(variable)}"
         gaps = study.placed(subject.whole, subject.gaps).index
-        trial = Trial(key, variable, fitter, lesson, gaps=gaps, tested=subject.tested_share)
+        trial = Trial(key, variable, fitter, lesson, gaps=gaps, tested=subject.tested_share, is_corrected=is_corrected)
         refitted.append(ensemble.with_predictors(partial(_refitted, trial, branch)))
     return refitted
 

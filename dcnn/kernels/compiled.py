@@ -402,23 +402,17 @@ def beside(lines: Array, cells: Array, least: Array, reach: int) -> tuple[Array,
 
 
 @kernel
-def keep_rising(given: Array, filled: Array, rises: int) -> None:
-    """Along the middle of three axes, where `given` rises so often and never falls, hold each fill
-    between the value before it and the next given one."""
-    for a in range(given.shape[0]):
-        for b in range(given.shape[2]):
-            line, own, last, count = given[a, :, b], filled[a, :, b], -np.inf, -1
-            for value in line:
+def count_rises(values: Array) -> Array:
+    """Along the middle of three axes. A line that ever falls gets -1."""
+    counts = np.full((values.shape[0], 1, values.shape[2]), -1)
+    for a in range(values.shape[0]):
+        for b in range(values.shape[2]):
+            last = -np.inf
+            for value in values[a, :, b]:
                 if value < last:
-                    count = -1
+                    counts[a, 0, b] = -1
                     break
                 if value > last:
-                    last, count = value, count + 1
-            if count >= rises:
-                ceiling, floor = np.inf, -np.inf
-                for i in range(len(line) - 1, -1, -1):
-                    ceiling = line[i] if line[i] == line[i] else ceiling
-                    own[i] = ceiling if own[i] > ceiling else own[i]
-                for i in range(len(line)):
-                    own[i] = floor if own[i] < floor else own[i]
-                    floor = own[i] if own[i] == own[i] else floor
+                    last = value
+                    counts[a, 0, b] += 1
+    return counts

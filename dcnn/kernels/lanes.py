@@ -1,9 +1,10 @@
-"""Sixteen float32 values as one numba value, which LLVM keeps in the widest registers there are.
+"""Sixteen floats as one numba value, which LLVM keeps in the widest registers there are.
 
 Loops over a table's few columns are too short for numba's own vectoriser to pay. numba's cache
-does not see edits here: touch `compiled.py` after one.
+does not see edits here: after one, touch the modules that import this.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,27 +17,28 @@ from numba.extending import models, overload, register_model
 intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument
 
 LANES = 16
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
 _FUSABLE = ("contract",)
 
 
 class _Lanes(types.Type):
-    pass
-
-
-lanes = _Lanes("lanes")
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(f"lanes({dtype})")
+        self.dtype = dtype
+        self.vector = ir.VectorType(ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), LANES)
+        self.suffix = f"v{LANES}f{dtype.bitwidth}"  # of LLVM's own functions
 
 
 @register_model(_Lanes)
 class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
+    def __init__(self, manager: Any, kind: _Lanes) -> None:
+        super().__init__(manager, kind, kind.vector)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), _VECTOR.as_pointer())
+    vector = _Lanes(signature.args[0].dtype).vector
+    return builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
 
 
 def _shuffle(builder: Any, vector: Any, picks: list[int]) -> Any:
@@ -45,12 +47,12 @@ def _shuffle(builder: Any, vector: Any, picks: list[int]) -> Any:
 
 @intrinsic
 def load(typer: Any, array: Any, start: Any) -> Any:
-    """The lanes at a flat position of a contiguous float32 array."""
+    """The lanes at a flat position of a contiguous array."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature, args), align=4)
 
-    return lanes(array, types.intp), emit
+    return _Lanes(array.dtype)(array, types.intp), emit
 
 
 @intrinsic
@@ -58,13 +60,12 @@ def store(typer: Any, array: Any, start: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args), align=4)
 
-    return types.void(array, types.intp, lanes), emit
+    return types.void(array, types.intp, _Lanes(array.dtype)), emit
 
 
-def _call_masked(builder: Any, verb: str, result: Any, operands: list[Any]) -> Any:
+def _call(builder: Any, name: str, result: Any, operands: list[Any]) -> Any:
     kind = ir.FunctionType(result, [operand.type for operand in operands])
-    name = f"llvm.masked.{verb}.v{LANES}f32.p0"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), operands)
 
 
 def _first(builder: Any, count: Any) -> Any:
@@ -77,21 +78,31 @@ def _first(builder: Any, count: Any) -> Any:
 @intrinsic
 def load_some(typer: Any, array: Any, start: Any, count: Any) -> Any:
     """`load`, of no more than `count` values. The other lanes are 0."""
+    kind = _Lanes(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         place, mask = _address(context, builder, signature, args), _first(builder, args[2])
-        return _call_masked(builder, "load", _VECTOR, [place, _INT(4), mask, _VECTOR(None)])
+        operands = [place, _INT(4), mask, kind.vector(None)]
+        return _call(builder, f"masked.load.{kind.suffix}.p0", kind.vector, operands)
 
-    return lanes(array, types.intp, types.intp), emit
+    return kind(array, types.intp, types.intp), emit
 
 
 @intrinsic
 def store_some(typer: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         place, mask = _address(context, builder, signature, args), _first(builder, args[2])
-        _call_masked(builder, "store", ir.VoidType(), [args[3], place, _INT(4), mask])
+        _call(builder, f"masked.store.{value.suffix}.p0", ir.VoidType(), [args[3], place, _INT(4), mask])
 
-    return types.void(array, types.intp, types.intp, lanes), emit
+    return types.void(array, types.intp, types.intp, _Lanes(array.dtype)), emit
+
+
+def _spread(context: Any, builder: Any, value: Any, given: Any, kind: _Lanes) -> Any:
+    """A number in every lane. Lanes stay as they are."""
+    if given == kind:
+        return value
+    number = context.cast(builder, value, given, kind.dtype)
+    return _shuffle(builder, builder.insert_element(kind.vector(None), number, _INT(0)), [0] * LANES)
 
 
 @intrinsic
@@ -99,10 +110,9 @@ def splat(typer: Any, value: Any) -> Any:
     """One value in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), args[0], _INT(0))
-        return _shuffle(builder, first, [0] * LANES)
+        return _spread(context, builder, args[0], value, signature.return_type)
 
-    return lanes(types.float32), emit
+    return _Lanes(value)(value), emit
 
 
 @intrinsic
@@ -115,21 +125,43 @@ def total(typer: Any, value: Any) -> Any:
             sums = builder.fadd(sums, _shuffle(builder, sums, [k ^ half for k in range(LANES)]))
         return builder.extract_element(sums, _INT(0))
 
-    return types.float32(lanes), emit
+    return value.dtype(value), emit
 
 
-def _define(symbol: Callable[[Any, Any], Any], instruction: str) -> None:
+@intrinsic
+def _root(typer: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"sqrt.{value.suffix}", value.vector, list(args))
+
+    return value(value), emit
+
+
+@overload(math.sqrt, inline="always")
+def _choose_root(value):  # type: ignore[no-untyped-def]  # numba compares the signatures
+    return (lambda value: _root(value)) if isinstance(value, _Lanes) else None
+
+
+def _define(symbol: Callable[[Any, Any], Any], combine: Callable[[Any, Any, Any], Any]) -> None:
+    """For two sets of lanes, or for lanes and a number."""
+
     @intrinsic
     def apply(typer: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(*args, flags=_FUSABLE)
+        kind = left if isinstance(left, _Lanes) else right
 
-        return lanes(lanes, lanes), emit
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return combine(builder, *(_spread(context, builder, *own, kind) for own in zip(args, signature.args)))
+
+        return kind(left, right), emit
 
     @overload(symbol, inline="always")
-    def choose(left, right):  # type: ignore[no-untyped-def]  # numba compares the signatures
-        return (lambda left, right: apply(left, right)) if left == right == lanes else None
+    def choose(left, right):  # type: ignore[no-untyped-def]
+        has_lanes = isinstance(left, _Lanes) or isinstance(right, _Lanes)
+        return (lambda left, right: apply(left, right)) if has_lanes else None
 
 
-_define(operator.add, "fadd")
-_define(operator.mul, "fmul")
+_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=_FUSABLE))
+_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=_FUSABLE))
+_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=_FUSABLE))
+_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+_define(min, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+_define(max, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))

@@ -110,7 +110,7 @@ def _learn(lesson: Lesson, base: None) -> Calendar:
         if not backfit.sweep(waves := [Term(shape, period) for shape in (Shape.COS, Shape.SIN)]):
             break
         terms += waves
-    return backfit.run(_distinct([effect.term for effect in backfit.effects.values()]), _SWEEPS - 1)
+    return backfit.run(_distinct([effect.term for effect, _ in backfit.effects.values()]), _SWEEPS - 1)
 
 
 class _Backfit:
@@ -119,7 +119,7 @@ class _Backfit:
     def __init__(self, lesson: Lesson) -> None:
         self.variable, self.cells = lesson.variable, lesson.sample
         self.axis, self.left = self.variable.series_axis, lesson.sample.values.astype(np.float64)
-        self.effects: dict[tuple, Effect] = {}
+        self.effects: dict[tuple, tuple[Effect, Array]] = {}  # each with its flat numbers
         apart = [
             k
             for k, n in enumerate(self.variable.shape)
@@ -131,6 +131,12 @@ class _Backfit:
             for axes in dict.fromkeys(groups)
             if 2 * prod(self.variable.table_shape(axes)) < len(self.cells) or not axes
         ]
+        # Across a map, a term may rise evenly. Kriging would spend a curve on that.
+        self.ramps = [
+            along(at - at[self.cells.index[k]].mean(), k, self.variable.order)
+            for k, at in enumerate(self.variable.positions)
+            if at is not None and k in self.variable.ordered_axes and k != self.axis
+        ]
 
     def run(self, terms: list[Term], sweeps: int = _SWEEPS) -> Calendar:
         for _ in range(sweeps):
@@ -139,41 +145,40 @@ class _Backfit:
         variances = (finest.total(squares) + FEWEST_CELLS * squares.mean()) / (
             finest.counts + FEWEST_CELLS
         )
-        return Calendar(
-            self.axis, tuple(self.effects.values()), (variances + 1e-12).astype(np.float32)
-        )
+        effects = tuple(effect for effect, _ in self.effects.values())
+        return Calendar(self.axis, effects, (variances + 1e-12).astype(np.float32))
 
     def sweep(self, terms: list[Term]) -> bool:
         """Whether any of the terms has an effect."""
         return sum(self._fit(term) for term in terms) > 0
 
     def _fit(self, term: Term) -> bool:
-        has_effect, axis = False, self.axis or 0
+        has_effect, axis, order = False, self.axis or 0, self.variable.order
         if self.axis is None:
             bins, heights, halves = 0, np.ones(1), np.arange(len(self.cells)) * 0.618 % 1 < 0.5
         else:
             ticks, rows = ticks_of(self.variable, axis), self.cells.index[axis]
             bins, heights, halves = (own[rows] for own in (*term.at(ticks), term.halves(ticks)))
-        for series in self.groups:
-            count, key = prod(series.shape) * term.bins, (*vars(term).values(), series.shape)
+        flat = np.ones((1,) * order)
+        ramps = [(self.groups[0], ramp) for ramp in self.ramps if term.bins == 1]
+        for series, ramp in [*((own, flat) for own in self.groups), *ramps]:
+            count = prod(series.shape) * term.bins
             if 2 * count > len(self.cells):
                 continue
-            places = series.numbers * term.bins + bins
-            if old := self.effects.pop(key, None):
-                self.left += (
-                    np.moveaxis(old.table, axis, -1).reshape(-1)[places] * heights
-                    if self.axis is not None
-                    else old.table.reshape(-1)[places]
-                )
+            places, own = series.numbers * term.bins + bins, heights * look_up(ramp, self.cells.index)
+            key = (*vars(term).values(), series.shape, ramp.shape)
+            if key in self.effects:
+                self.left += self.effects.pop(key)[1][places] * own
             sums, sizes = (
-                np.bincount(2 * places + halves, own, 2 * count).reshape(-1, 2).T
-                for own in (self.left * heights, np.broadcast_to(heights**2, len(self.left)))
+                np.bincount(2 * places + halves, part, 2 * count).reshape(-1, 2).T
+                for part in (self.left * own, np.broadcast_to(own**2, len(self.left)))
             )
             if (found := _shrunk(sums, sizes)) is not None:
-                self.left -= found[places] * heights
+                self.left -= found[places] * own
                 table = term.bridged(found, sizes.sum(axis=0) > 0).reshape(*series.shape, -1)
                 table = table[..., 0] if self.axis is None else table.swapaxes(axis, -1)[..., 0]
-                self.effects[key], has_effect = Effect(term, table.astype(np.float32)), True
+                self.effects[key] = Effect(term, (table * ramp).astype(np.float32)), found
+                has_effect = True
         return has_effect
 
 

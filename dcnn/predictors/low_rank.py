@@ -54,7 +54,7 @@ class LowRank(Surface):
     def refitted(self, trial: Trial) -> "LowRank":
         """If the oracle had run out of atoms, it may find weaker ones among all the cells."""
         fitter, key = trial.fitter.only(self.fit.problem.names), f"{self.key}/final"
-        if self.ending.stop == Stop.CONVERGED:
+        if self.ending.stop == Stop.CONVERGED and not trial.is_corrected:
             grown = fitter.extend(key, self.fit)
         else:
             grown = replace(fitter.settle(key, self.fit), stop=self.ending.stop)

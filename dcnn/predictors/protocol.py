@@ -103,6 +103,7 @@ class Trial:
     # For a refit: the index of some gaps, and the share of the cells that the tested fits had.
     gaps: Array | None = None
     tested: float = 1.0
+    is_corrected: bool = False  # for a refit: neighbours make up for what the atoms miss
 
     @cached_property
     def lesson(self) -> Lesson:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dcnn.core.records import Array, record
-from dcnn.kernels import neighbours
-from dcnn.kernels.neighbours import CURVES
+from dcnn.kernels.conditioning import CURVES, UPPER, score
 
 _STEPS, _SETTLED = 20, 0.5  # the latter in log-likelihood
 _TAIL = 6.0  # degrees of freedom of the errors, so that the loudest do not decide
 _FIRST_RANGES = (4, 30, 10)  # of the curves, in distances to the nearest neighbour
 _LEAST_NUGGET = 1e-6  # of the whole sill, which keeps the systems definite
+_SINGLE_NUGGET = 5e-4  # the same, in single precision
 # How far the prior lets each number stray: a sill, a range, a shear, and a quantity's own sill.
 _LEEWAY = (3.0, 2.0, 0.3, 1.0)
 
@@ -19,13 +19,23 @@ _LEEWAY = (3.0, 2.0, 0.3, 1.0)
 @record
 class Covariance:
     sills: Array  # (quantities, 4): of the three curves, and the nugget
-    forms: Array  # (curves, 6): see `dcnn.kernels.neighbours`
+    matrices: Array  # (curves, 3, 3): see `dcnn.kernels.conditioning`
 
     @property
     def steps(self) -> Array:
-        """How far one step along each axis takes the values."""
-        squares = self.forms[:, :3] ** np.array([[1], [1], [0.5]])
-        return np.sqrt(self.sills[:, :CURVES].mean(axis=0) @ (squares / (1 + squares))) + 1e-9
+        """Along each axis, how far a value lies from the line between its two neighbours."""
+
+        def variogram(lag: int) -> Array:
+            squares = (lag**2 * np.sum(self.matrices**2, axis=1)) ** np.array([[1], [1], [0.5]])
+            return self.sills[:, :CURVES].mean(axis=0) @ (squares / (1 + squares))
+
+        return np.sqrt(np.abs(4 * variogram(1) - variogram(2))) + 1e-9
+
+    @property
+    def precision(self) -> type:
+        """The least that its systems can be solved in."""
+        is_safe = self.sills[:, -1] > _SINGLE_NUGGET * self.sills.sum(axis=1)
+        return np.float32 if is_safe.all() else np.float64
 
 
 class Terms(NamedTuple):
@@ -44,9 +54,9 @@ def learn(terms: Terms, quantities: int, steps: Array) -> Covariance:
     sill = np.log(np.mean(terms.seen[-1] ** 2) / 4 + 1e-12)
     extra = 4 * quantities * (quantities > 1)
     start = np.concatenate([[sill] * 4, np.hstack([scales, 0 * scales]).ravel(), np.zeros(extra)])
-    leeway = np.concatenate(
-        [[_LEEWAY[0]] * 4, *[np.repeat(_LEEWAY[1:3], 3)] * CURVES, [_LEEWAY[3]] * extra]
-    )
+    shears = _LEEWAY[2] * steps[[1, 2, 2]] / steps[[0, 0, 1]]  # as angles, whatever the units
+    shapes = np.tile([*[_LEEWAY[1]] * 3, *shears], CURVES)
+    leeway = np.concatenate([[_LEEWAY[0]] * 4, shapes, [_LEEWAY[3]] * extra])
     best, least, step = start, np.inf, np.zeros(len(start))
     for _ in range(_STEPS):
         trial = best + step
@@ -70,27 +80,25 @@ def _covariance(numbers: Array) -> Covariance:
     own = numbers[4 + 6 * CURVES :].reshape(-1, 4)
     sills = np.exp(numbers[:4] + (own if len(own) else np.zeros((1, 4))))
     sills[:, -1] += _LEAST_NUGGET * sills.sum(axis=1)
-    return Covariance(sills, _forms(numbers[4 : 4 + 6 * CURVES]))
+    return Covariance(sills, _matrices(numbers[4 : 4 + 6 * CURVES]))
 
 
-def _forms(numbers: Array) -> Array:
-    """(..., curves, 6), from three logarithms of scales and three shears a curve."""
+def _matrices(numbers: Array) -> Array:
+    """(..., curves, 3, 3), from three logarithms of scales and three shears a curve."""
     numbers = numbers.reshape(*numbers.shape[:-1], CURVES, 6)
-    (a, b, c), (p, q, r) = (
-        np.exp(np.moveaxis(numbers[..., :3], -1, 0)),
-        np.moveaxis(numbers[..., 3:], -1, 0),
-    )
-    squares = [a * a * (1 + p * p + q * q), b * b * (1 + r * r), c * c]
-    return np.stack([*squares, 2 * a * b * (p + q * r), 2 * a * c * q, 2 * b * c * r], axis=-1)
+    sheared = np.zeros((*numbers.shape[:-1], 3, 3)) + np.eye(3)
+    sheared[..., *zip(*UPPER[3:])] = numbers[..., 3:]
+    return np.exp(numbers[..., :3, None]) * sheared
 
 
 def _scored(terms: Terms, numbers: Array) -> tuple[float, Array, Array]:
     """Minus the log-likelihood, its gradient, and the information."""
     covariance, shapes = _covariance(numbers), numbers[4 : 4 + 6 * CURVES]
     sills = np.ascontiguousarray(covariance.sills[terms.quantities].T)
-    found = neighbours.score(terms.lags, terms.seen, covariance.forms, sills)
+    found = score(terms.lags, terms.seen, covariance.matrices, sills)
     (errors, variances), nudge = found[:, 0], 1e-6
-    jacobian = (_forms(shapes + nudge * np.eye(len(shapes))) - covariance.forms) / nudge
+    jacobian = (_matrices(shapes + nudge * np.eye(len(shapes))) - covariance.matrices) / nudge
+    jacobian = jacobian[..., *zip(*UPPER)]
     slopes = [found[:, 1:5], jacobian.reshape(len(shapes), -1) @ found[:, 5:]]
     if len(covariance.sills) > 1:
         slopes += [found[:, 1:5] * (terms.quantities == q) for q in range(len(covariance.sills))]

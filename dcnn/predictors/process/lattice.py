@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +12,23 @@ from dcnn.core.records import Array
 from dcnn.kernels.neighbours import Pyramid
 
 MOST_AXES = 3
-# By the number of axes: how many neighbours, how many from one direction, and the blocks searched.
-_SEARCH = {
-    1: (12, 6, 13),
-    2: (20, 3, 37),
-    3: (28, 2, 57),
+
+
+class Search(NamedTuple):
+    neighbours: int
+    per_direction: int  # the most that one direction may give
+    blocks: int  # that are searched on each level
+    sparsity: int = 1  # it serves the lattices with at least so many cells to a point
+
+
+# By the number of axes. The few points of a coarse lattice decide the inside of a gap, and can
+# afford many neighbours. The finest only adds detail.
+FILLING = {
+    1: (Search(12, 6, 13),),
+    2: (Search(160, 32, 500, 64), Search(48, 8, 150, 16), Search(20, 3, 37)),
+    3: (Search(56, 4, 57, 4), Search(16, 2, 27)),
 }
+LEARNING = {1: Search(12, 6, 13), 2: Search(20, 3, 37), 3: Search(28, 2, 27)}
 
 
 @dataclass(frozen=True)
@@ -47,26 +59,40 @@ class Lattice:
             found.append(np.array(range(side.start, side.stop) if at is None else at[side], float))
         return (*found, *[np.zeros(1)] * (MOST_AXES - len(found)))
 
-    def pyramid(self, steps: Array) -> Pyramid:
+    def pyramid(self, steps: Array, search: Search) -> Pyramid:
         """`steps` says how far a step along each axis takes the values. Blocks stay near cubes."""
-        neighbours, per_direction, searched = _SEARCH[len(self.axes)]
         shape, shifts = np.array(list(map(len, self.positions))), [np.zeros(MOST_AXES, int)]
         while (is_open := 2 ** shifts[-1] < shape).any():
             sides = steps * 2 ** shifts[-1]
             shifts.append(shifts[-1] + (is_open & (sides < 1.5 * sides[is_open].min())))
         shapes = (shape - 1 >> np.array(shifts)) + 1
-        reach = [searched // 2 // len(self.axes) ** 2 + 2] * len(self.axes) + [0] * MOST_AXES
+        reach = [round(search.blocks ** (1 / len(self.axes)))] * len(self.axes) + [0] * MOST_AXES
         offsets = np.mgrid[*(slice(-n, n + 1) for n in reach[:MOST_AXES])].reshape(MOST_AXES, -1).T
-        entries = np.c_[offsets, (np.sign(offsets) + 1) @ [9, 3, 1]]
-        stencils = []
+        directions, stencils = (np.sign(offsets) + 1) @ [9, 3, 1], []
         for shift, blocks in zip(shifts, shapes):
             distances = np.linalg.norm(offsets * steps * 2**shift, axis=1)
             distances[(np.abs(offsets) >= blocks).any(axis=1)] = np.inf
-            stencils.append(entries[np.argsort(distances, kind="stable")[:searched]])
+            stencils.append(np.argsort(distances, kind="stable")[: search.blocks])
+        borders = np.abs(offsets[stencils]).max(axis=1)
+        shapes = shapes + 2 * borders
+        strides = np.c_[shapes[:, 1] * shapes[:, 2], shapes[:, 2], np.ones(len(shapes), int)]
         starts = np.cumsum([0, *shapes.prod(axis=1)])
         return Pyramid(
-            np.array(shifts), shapes, starts, np.array(stencils), per_direction, neighbours
+            np.array(shifts),
+            np.c_[strides[:, :2], starts[:-1] + np.sum(borders * strides, axis=1)],
+            np.dstack([np.sum(offsets[stencils] * strides[:, None], axis=2), directions[stencils]]),
+            int(starts[-1]),
+            search.per_direction,
+            search.neighbours,
+            int(np.searchsorted(2 ** np.sum(shifts, axis=1), search.sparsity)),
         )
+
+    def ends(self, index: Array) -> Array:
+        """(3, 2): along each axis, the range of the places of some cells."""
+        ends = np.tile([0, 1], (MOST_AXES, 1))
+        for place, axis in enumerate(self.axes):
+            ends[place] += np.array([index[axis].min(), index[axis].max()]) - self.box[axis].start
+        return ends
 
     @property
     def _order(self) -> list[int]:

@@ -18,7 +18,7 @@ from dcnn.kernels import gaps, neighbours
 from dcnn.kernels.blocks import listed, places_of
 from dcnn.predictors import calendar, folded, low_rank
 from dcnn.predictors.process.covariance import Covariance, Terms, learn
-from dcnn.predictors.process.lattice import MOST_AXES, Lattice
+from dcnn.predictors.process.lattice import FILLING, LEARNING, MOST_AXES, Lattice
 from dcnn.predictors.protocol import (
     Belief,
     Candidate,
@@ -30,8 +30,9 @@ from dcnn.predictors.protocol import (
     Trial,
 )
 
-_TERMS, _TERMS_PER_QUANTITY, _MOST_QUANTITIES = 2000, 100, 48
-_NS_TO_LEARN, _NS_PER_CELL = 2e8, 600
+_TERMS, _CELLS_PER_TERM = (2000, 6000), 200  # the former at least and at most
+_TERMS_PER_QUANTITY, _MOST_QUANTITIES = 100, 48
+_NS_TO_LEARN, _NS_PER_CELL = 2e8, 500
 
 
 @record
@@ -49,14 +50,14 @@ class Process(Correction):
             own = self.anchors.crop(box)
             own = own.select(np.isnan(residuals[*own.index]))
             residuals[*own.index], doubts[*own.index] = own.values.T
-        return Belief(
-            *map(scene.pick, self._filled(scene.variable, box, residuals, doubts, random))
-        )
+        filled = self._filled(scene.variable, box, scene.index, residuals, doubts, random)
+        return Belief(*map(scene.pick, filled))
 
     def _filled(
         self,
         variable: Variable,
         box: Box,
+        wanted: Array,
         residuals: Array,
         doubts: Array,
         random: np.random.Generator | None,
@@ -65,11 +66,12 @@ class Process(Correction):
         exists = lattice.fold(np.ones(1, bool) if domain is None else domain)
         values, doubts = lattice.fold(residuals), lattice.fold(doubts)
         sills = self.covariance.sills[_quantities(lattice, len(self.covariance.sills))]
+        sills = sills.astype(self.covariance.precision)
         shocks = random.standard_normal(values.size) if random else np.zeros(0)
-        pyramid = lattice.pyramid(self.covariance.steps)
-        neighbours.fill(
-            values, doubts, exists, lattice.positions, pyramid, self.covariance.forms, sills, shocks
-        )
+        arrays = (values, doubts, exists, lattice.ends(wanted), lattice.positions)
+        for search in FILLING[len(self.axes)]:
+            pyramid = lattice.pyramid(self.covariance.steps, search)
+            neighbours.fill(*arrays, pyramid, self.covariance.matrices, sills, shocks)
         nuggets = sills[:, -1, None, None, None].astype(np.float32)
         return lattice.unfold(np.nan_to_num(values, copy=False)), lattice.unfold(
             np.sqrt(doubts**2 + nuggets)
@@ -115,7 +117,7 @@ class Process(Correction):
         if not is_deep.any():
             return None
         filled = self._filled(
-            coarse, whole(coarse.shape), residuals, np.zeros_like(residuals), None
+            coarse, whole(coarse.shape), np.argwhere(is_deep).T, residuals, np.zeros_like(residuals), None
         )
         means, deviations = (listed(own, places_of(is_deep)) for own in filled)
         return Cells(means.index * scale, np.c_[means.values, deviations.values], variable.shape)
@@ -143,12 +145,13 @@ def _learn(lesson: Lesson, base: Surface) -> Process | None:
     steps = np.array([roughness[axis] for axis in axes] + [1.0] * (MOST_AXES - len(axes)))
     count = variable.shape[-1] if variable.has_quantities else 1
     count = count if count <= _MOST_QUANTITIES else 1
+    wanted = int(np.clip(sum(own.size for own in residuals) / _CELLS_PER_TERM, *_TERMS))
     parts = []
     for window, own in zip(lesson.windows, residuals):
         lattice = Lattice(variable, window.box, axes)
-        values, pyramid = lattice.fold(own), lattice.pyramid(steps)
+        values, pyramid = lattice.fold(own), lattice.pyramid(steps, LEARNING[len(axes)])
         places = places_of(values == values)
-        size = min((_TERMS + _TERMS_PER_QUANTITY * count) // len(residuals), len(places))
+        size = min((wanted + _TERMS_PER_QUANTITY * count) // len(residuals), len(places))
         cells = np.array(
             np.unravel_index(np.sort(random.choice(places, size, replace=False)), values.shape)
         )
