@@ -13,6 +13,7 @@ import xarray as xr
 from dcnn.core.errors import InputError
 from dcnn.core.options import READING, Options, sort_keywords
 from dcnn.core.stop import Stop
+from dcnn.engine.cluster import LateEngine
 from dcnn.engine.files import Place
 from dcnn.engine.job import Job
 from dcnn.engine.progress import Watcher
@@ -109,58 +110,63 @@ def complete(
     """
     began, recorder, notes = time.perf_counter(), Recorder(watcher or Watcher()), list[str]()
     options, resources = sort_keywords(settings)
-    opened = open_inputs(inputs, options, notes.append)
-    destination = None if output is None else Destination.of(os.fspath(output), opened, overwrite)
-    if suspects is not None:
-        formats.check_is_table(os.fspath(suspects), "Suspects")
-    paths = _checked_paths(destination, [model, report, suspects], opened, overwrite)
-    description = describe(merge(opened, notes.append), options)
-    is_store = destination is not None and destination.is_one_store
-    if destination:
-        asked = [name for name, role in description.roles.items() if role == FILL]
-        destination.check_fits(description.dataset, asked)
-        resources = replace(
-            resources, checkpoint=resources.checkpoint or f"{destination.path}.dcnn"
+    with LateEngine(resources, recorder.note) as engine:
+        opened = open_inputs(inputs, options, notes.append, engine=engine.get)
+        destination = (
+            None if output is None else Destination.of(os.fspath(output), opened, overwrite)
         )
-    for line in text.roles(roles_of(description.roles, opened)):
-        recorder.note(line)
+        if suspects is not None:
+            formats.check_is_table(os.fspath(suspects), "Suspects")
+        paths = _checked_paths(destination, [model, report, suspects], opened, overwrite)
+        description = describe(merge(opened, notes.append), options)
+        is_store = destination is not None and destination.is_one_store
+        if destination:
+            asked = [name for name, role in description.roles.items() if role == FILL]
+            destination.check_fits(description.dataset, asked)
+            resources = replace(
+                resources, checkpoint=resources.checkpoint or f"{destination.path}.dcnn"
+            )
+        for line in text.roles(roles_of(description.roles, opened)):
+            recorder.note(line)
 
-    leaves = [leaf for item in opened for leaf in item.leaves]
-    with open_job(
-        leaves, description, options, resources, paths, is_store, overwrite, recorder
-    ) as job:
-        for note in notes:
-            job.note(note)
-        outcomes = {own.ensemble.variable.name: own for own in solve(job, description.sources)}
-        layout = _fitted_part(description.layout, outcomes)
-        records = {
-            name: Record.of(name, layout, description.values[name], outcomes[member.variable])
-            for name, member in sorted(layout.members.items())
-        }
-        names = [
-            n for n, own in records.items() if description.roles[n] == FILL and own.observed.any()
-        ]
-        fills = {v: (own.ensemble, own.prepared.cells.source) for v, own in outcomes.items()}
-        gappy = [
-            name for name in names if records[name].observed.sum() < records[name].variable.size
-        ]
-        dataset, flags = deliver(job, description, fills, names, gappy, destination)
-        fitted = _model(description, layout, outcomes, opened, options)
-        evidence = Evidence(records, recorder.history)
-        summary = _summary(job, description, fitted, evidence, flags)
-        summary = by_column(summary, opened, dataset, evidence, bool(options.max_gap))
-        summary["blanks_left"] = blanks_left(summary, opened, description.dataset)
-        result = Result(dataset, summary, fitted, tuple(opened), tuple(names), evidence)
-        summary["seconds"] = time.perf_counter() - began
-        extras: list[tuple[Path | None, Callable[[Path, bool], None]]] = [
-            (model, fitted.save),
-            (report, partial(result.report, details=report_details)),
-            (suspects, result.write_suspects),
-        ]
-        for path, write in extras:
-            if path is not None:
-                reserve(job, os.fspath(path))
-                write(path, overwrite)
+        leaves = [leaf for item in opened for leaf in item.leaves]
+        with open_job(
+            leaves, description, options, resources, engine, paths, is_store, overwrite, recorder
+        ) as job:
+            for note in notes:
+                job.note(note)
+            outcomes = {own.ensemble.variable.name: own for own in solve(job, description.sources)}
+            layout = _fitted_part(description.layout, outcomes)
+            records = {
+                name: Record.of(name, layout, description.values[name], outcomes[member.variable])
+                for name, member in sorted(layout.members.items())
+            }
+            names = [
+                n
+                for n, own in records.items()
+                if description.roles[n] == FILL and own.observed.any()
+            ]
+            fills = {v: (own.ensemble, own.prepared.cells.source) for v, own in outcomes.items()}
+            gappy = [
+                name for name in names if records[name].observed.sum() < records[name].variable.size
+            ]
+            dataset, flags = deliver(job, description, fills, names, gappy, destination)
+            fitted = _model(description, layout, outcomes, opened, options)
+            evidence = Evidence(records, recorder.history)
+            summary = _summary(job, description, fitted, evidence, flags)
+            summary = by_column(summary, opened, dataset, evidence, bool(options.max_gap))
+            summary["blanks_left"] = blanks_left(summary, opened, description.dataset)
+            result = Result(dataset, summary, fitted, tuple(opened), tuple(names), evidence)
+            summary["seconds"] = time.perf_counter() - began
+            extras: list[tuple[Path | None, Callable[[Path, bool], None]]] = [
+                (model, fitted.save),
+                (report, partial(result.report, details=report_details)),
+                (suspects, result.write_suspects),
+            ]
+            for path, write in extras:
+                if path is not None:
+                    reserve(job, os.fspath(path))
+                    write(path, overwrite)
     return result
 
 

@@ -1,6 +1,6 @@
 """`inspect`: what `complete` would do with an input, and what that would take."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -8,9 +8,10 @@ from dcnn.core.cells import Cells
 from dcnn.core.errors import InputError
 from dcnn.core.options import Resources, sort_keywords
 from dcnn.engine.capacity import Capacity
-from dcnn.engine.cluster import is_given_a_cluster, open_engine
+from dcnn.engine.cluster import LateEngine, is_given_a_cluster
 from dcnn.engine.scheduler import OnCluster
 from dcnn.io.describing import Description, describe
+from dcnn.io.groups import ORIGIN
 from dcnn.io.matching import merge
 from dcnn.io.reading import open_inputs
 from dcnn.jobs.plan import Plan, observed_shares
@@ -25,9 +26,10 @@ def inspect(inputs: Any, **settings: Any) -> dict[str, Any]:
     """
     options, resources = sort_keywords(settings)
     notes: list[str] = []
-    opened = open_inputs(inputs, options, notes.append)
-    description = describe(merge(opened, notes.append), options)
-    plan = Plan.of(description, options, _capacity(resources))
+    with LateEngine(resources) as engine:
+        opened = open_inputs(inputs, options, notes.append, engine=engine.get)
+        description = describe(merge(opened, notes.append), options)
+        plan = Plan.of(description, options, _capacity(resources, engine))
     try:
         plan.check_memory()
         refusal = None
@@ -45,18 +47,19 @@ def inspect(inputs: Any, **settings: Any) -> dict[str, Any]:
     }
 
 
-def _capacity(resources: Resources) -> Capacity:
+def _capacity(resources: Resources, engine: LateEngine) -> Capacity:
     if not is_given_a_cluster(resources):
         return Capacity.asked(resources)
-    with open_engine(resources) as engine:
-        assert isinstance(engine, OnCluster)
-        return Capacity.of_workers(engine.client.scheduler_info(n_workers=-1)["workers"])
+    client = cast(OnCluster, engine.get()).client
+    return Capacity.of_workers(client.scheduler_info(n_workers=-1)["workers"])
 
 
 def _variable(description: Description, plan: Plan, name: str) -> dict[str, Any]:
     member = description.layout.members[name]
     demand = plan.demands[member.variable]
-    is_estimate = bool(demand.staged > _COUNTED_BYTES)
+    is_estimate = (
+        bool(demand.staged > _COUNTED_BYTES) or ORIGIN in description.dataset[name].encoding
+    )
     # A chunk that no task could hold is not read here either.
     is_readable = demand.stage_task <= max(plan.capacity.memory, _COUNTED_BYTES)
     return {
@@ -72,7 +75,7 @@ def _variable(description: Description, plan: Plan, name: str) -> dict[str, Any]
 
 def _missing(source: Any, may_estimate: bool) -> float:
     if isinstance(source, Cells):
-        source = source.values
+        return float(np.isnan(source.values).mean())
     if may_estimate:
         return 1 - float(observed_shares(source).mean())
     return float(np.isnan(source).mean())

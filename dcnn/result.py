@@ -127,6 +127,7 @@ class Result(Generic[M]):
     def _frame(self, table: "Table") -> pd.DataFrame:
         from dcnn.io.tables import filling
 
+        table = table.whole()
         return filling.as_frame(table, filling.fills_of(table, self.dataset))
 
     def _beside(self, suffix: str) -> Any:

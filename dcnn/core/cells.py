@@ -59,6 +59,10 @@ class Cells:
             return np.ravel_multi_index(tuple(self.index), self.shape)
         return np.ascontiguousarray(self.index.T, ">u4").view(f"S{4 * len(self.shape)}")[:, 0]
 
+    def are_first(self) -> Array:
+        """Of sorted cells, those that do not repeat the one before."""
+        return np.logical_or.reduce(np.diff(self.index, prepend=-1) != 0)
+
     def sorted(self) -> "Cells":
         keys = self.keys()
         return self if (keys[1:] >= keys[:-1]).all() else self.select(np.argsort(keys, stable=True))

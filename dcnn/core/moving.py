@@ -55,8 +55,11 @@ class Move:
     def rows(self, dim: str, rows: Array, new: Callable[[], Array]) -> Array:
         """`new` gives the one row that stands for all new ones."""
         places = self._of(dim)
-        has_new = not isinstance(places, slice) and places.min(initial=0) < 0
-        return (np.concatenate([rows, new()]) if has_new else rows)[places]
+        if isinstance(places, slice) or places.min(initial=0) >= 0:
+            return rows[places]
+        if places.max() < 0:  # then they need take no memory
+            return np.broadcast_to(new().astype(rows.dtype), (len(places), *rows.shape[1:]))
+        return np.concatenate([rows, new()])[places]
 
     def table(self, table: Array, dims: tuple[str, ...]) -> Array:
         for axis, dim in enumerate(dims):

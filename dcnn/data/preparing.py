@@ -11,10 +11,11 @@ from dcnn.core.errors import InputError
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array
 from dcnn.data import traits
+from dcnn.data.lists import Shelved
 from dcnn.data.slices import Slices
 from dcnn.data.sources import Given, Listed, Source
 from dcnn.data.staging import stage
-from dcnn.data.subsets import Subset, rung_sizes
+from dcnn.data.subsets import MOST_LESSON, Subset, rung_sizes
 from dcnn.data.survey import Reader, Survey
 from dcnn.data.windows import Window, choose_tiles, read_windows
 from dcnn.engine.job import Job
@@ -36,6 +37,8 @@ class Prepared:
         variable, shape = self.variable, self.survey.observed.shape
         if isinstance(self.cells.source, Listed):
             return Slices(self.cells.source.cells, shape).counts.astype(int)
+        if isinstance(self.cells.source, Shelved):
+            return self.survey.observed + self.cells.source.blanks
         domain = (
             np.ones(shape, bool)
             if variable.domain is None
@@ -61,15 +64,18 @@ class Prepared:
         size = rung_sizes(self.variable)[height]
         if not self.cells.is_spared_by(size):
             return self.cells
-        return Subset.listing(self.variable, self.sample(height))
+        return Subset.listing(self.variable, self._sample(size) if height else self.survey.sample)
 
-    def sample(self, height: int) -> Cells:
-        """The same as a list, however little it saves."""
-        if not height or len(self.survey.sample) == self.cells.observed:
+    def lesson(self) -> Cells:
+        """What the predictors that take a list of cells learn from."""
+        return self._sample(min(rung_sizes(self.variable)[1], MOST_LESSON))
+
+    def _sample(self, size: int) -> Cells:
+        if len(self.survey.sample) == self.cells.observed:
             return self.survey.sample
-        share = rung_sizes(self.variable)[height] / self.cells.observed
-        draw = partial(self.reader.sample, np.ceil(share * self.cells.counts).astype(int))
-        return self.reader.job.driver.once(f"sample/{self.reader.name}", draw)
+        quotas = np.ceil(size / self.cells.observed * self.cells.counts).astype(int)
+        draw = partial(self.reader.sample, quotas)
+        return self.reader.job.driver.once(f"sample/{self.reader.name}/{size}", draw)
 
 
 def prepare(job: Job, sources: dict[str, Given]) -> list[Prepared]:

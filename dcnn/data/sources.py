@@ -12,6 +12,7 @@ from dask.task_spec import List, Task, TaskRef
 from dcnn.core.cells import Cells
 from dcnn.core.grid import Box, Grid, extent, overlap, relative
 from dcnn.core.records import Array
+from dcnn.data.lists import Unread
 from dcnn.data.tiling import dense_blocks, listed_blocks
 from dcnn.engine.pieces import PieceStore
 from dcnn.engine.scheduler import Graph, literal
@@ -109,10 +110,10 @@ class Listed:
         return [Task(None, Cells.crop, literal(p), literal(box)) for p, box in zip(parts, boxes)]
 
 
-Given = Dense | Listed  # the kinds that a user's input can be
+Given = Dense | Listed | Unread  # the kinds that a user's input can be
 
 
-def source_of(values: Any) -> Given:
+def source_of(values: Any) -> Dense | Listed:
     """Of `Cells`, a NumPy array or a Dask array."""
     if isinstance(values, Cells):
         return Listed(values.sorted())

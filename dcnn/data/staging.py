@@ -1,5 +1,6 @@
 """Lay a variable's raw values out so that they are cheap to read again."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -10,6 +11,7 @@ from dask.utils import parse_bytes
 from dcnn.core.grid import Box, Grid
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array
+from dcnn.data.lists import Unread, shelved
 from dcnn.data.sources import Dense, Given, Lazy, Listed, Source, Staged
 from dcnn.engine.batches import in_batches
 from dcnn.engine.fetching import fetched
@@ -23,6 +25,8 @@ _SLAB = 2**23  # cells that one task copies, unless a chunk of the source is lar
 def needs_staging(source: Given, in_process: bool) -> bool:
     """Whether to copy an array to scratch. A small one may as well pass through the driver."""
     small = parse_bytes(dask.config.get("dcnn.stage-above", "64MiB"))
+    if isinstance(source, Unread):
+        return True
     if isinstance(source, Listed) or source.array.nbytes <= small:
         return False
     return not (source.is_in_memory and in_process)
@@ -35,25 +39,28 @@ def slabs_of(source: Dense) -> Grid:
     return source.blocks
 
 
-def state_name(number: int) -> str:
-    return f"stage/{number}"
+def state_names(number: int) -> tuple[str, str]:
+    """Only a list has the second."""
+    return f"stage/{number}", f"stage/{number}/blocks"
 
 
 def stage(job: Job, variable: Variable, source: Given) -> Source:
     if isinstance(source, Listed):
         return source
+    if isinstance(source, Unread):
+        return shelved(job, variable, source, state_names(job.number(variable)))
     if not needs_staging(source, isinstance(job.engine, InProcess)):
         return Dense(fetched(source.array, "threads"))
     slabs, store = slabs_of(source), _store(job, variable, source)
 
-    def calls(graph: Graph, boxes: list[Box]) -> list[tuple[Any, ...]]:
+    def calls(graph: Graph, boxes: Sequence[Box]) -> list[tuple[Any, ...]]:
         slab_values = zip(boxes, source.windows(graph, boxes))
         return [(PieceStore.write, literal(store), literal(box), own) for box, own in slab_values]
 
-    def count(_: None, boxes: list[Box], results: list[None]) -> None:
+    def count(_: None, boxes: Sequence[Box], results: list[None]) -> None:
         job.count_read(variable, len(boxes) / len(slabs))
 
-    in_batches(job, state_name(job.number(variable)), slabs.boxes(), calls, count)
+    in_batches(job, state_names(job.number(variable))[0], slabs.boxes(), calls, count)
     return Staged(store)
 
 
@@ -65,7 +72,7 @@ def _store(job: Job, variable: Variable, source: Dense) -> PieceStore:
 
 def is_as_staged(job: Job, variable: Variable, source: Given) -> bool:
     """Whether a lazy array still has the values that an earlier attempt copied. It reads both."""
-    state = job.driver.known(state_name(job.number(variable)))
+    state = job.driver.known(state_names(job.number(variable))[0])
     if not (isinstance(source, Lazy) and state):
         return True
     graph: Graph = {}

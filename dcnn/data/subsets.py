@@ -12,6 +12,7 @@ from dcnn.data.sources import Dense, Listed, Source
 
 _PER_ROW = 150  # cells that show strong atoms, and settle a few dozen numbers a row
 _FIRST_RUNG = (2**17, 2**22)  # cells: fewer save no time, and the driver holds them
+MOST_LESSON = 2 * _FIRST_RUNG[1]  # cells
 _STEP = 8  # from one rung to the next
 _PER_ROOT = 100  # the oracle sees a tensor's atoms only among dozens of cells per root of its size
 _SAVING = 3  # a listed cell costs about as much as three dense ones
@@ -62,5 +63,5 @@ class Subset:
 def rung_sizes(variable: Variable) -> tuple[int, int]:
     """The cells of the two rungs below the last."""
     first = int(np.clip(_PER_ROW * sum(variable.shape), *_FIRST_RUNG))
-    second = min(_STEP * first, 2 * _FIRST_RUNG[1])
+    second = min(_STEP * first, MOST_LESSON)
     return first, max(second, int(_PER_ROOT * sqrt(variable.size)))

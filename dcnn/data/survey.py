@@ -1,5 +1,6 @@
 """The first read of a variable: counts, ranges, the places that it ever observes, and a sample."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log1p
 from typing import Any
@@ -43,10 +44,10 @@ class Reader:
         """With a sample of about so many `cells`, as many from each block that has them."""
         grid, variable = self.source.blocks, self.variable
 
-        def calls(graph: Graph, boxes: list[Box]) -> list[tuple[Any, ...]]:
+        def calls(graph: Graph, boxes: Sequence[Box]) -> list[tuple[Any, ...]]:
             return self._calls(graph, _survey, boxes, [-(-cells // len(grid))] * len(boxes))
 
-        def extend(so_far: Survey | None, boxes: list[Box], parts: list[Survey]) -> Survey:
+        def extend(so_far: Survey | None, boxes: Sequence[Box], parts: list[Survey]) -> Survey:
             return _joined(variable, so_far or _nothing(variable, self.source), parts, boxes)
 
         return in_batches(self._job, f"survey/{self.name}", grid.boxes(), calls, extend)
@@ -63,7 +64,9 @@ class Reader:
     def _job(self) -> Job:
         return self.job.locally() if self.source.is_in_memory else self.job
 
-    def _calls(self, graph: Graph, function: object, boxes: list[Box], quotas: list[int]) -> list:
+    def _calls(
+        self, graph: Graph, function: object, boxes: Sequence[Box], quotas: list[int]
+    ) -> list:
         job, variable = self.job, self.variable
         job.count_read(variable, len(boxes) / len(self.source.blocks))
         calls = []
@@ -103,7 +106,9 @@ def _nothing(variable: Variable, source: Source) -> Survey:
     return Survey(np.zeros(0, int), zeros, zeros + np.inf, zeros - np.inf, seen > 0, cells)
 
 
-def _joined(variable: Variable, so_far: Survey, parts: list[Survey], boxes: list[Box]) -> Survey:
+def _joined(
+    variable: Variable, so_far: Survey, parts: list[Survey], boxes: Sequence[Box]
+) -> Survey:
     merges = {"observed": np.add, "least": np.fmin, "most": np.fmax, "seen": np.logical_or}
     tables = {key: getattr(so_far, key).copy() for key in merges}
     for part, box in zip(parts, boxes):

@@ -8,12 +8,14 @@ import numpy as np
 from dcnn.core.cells import Cells
 from dcnn.core.grid import Box, Grid, halve_to_fit, widen
 from dcnn.core.problem import Variable
+from dcnn.core.records import Array
 
 LARGEST_BLOCK = 2**21  # cells: with its temporaries, a fraction of a 1 GB worker
 LONG = 20_000  # rows from which their state, and not their cells, is what a dimension costs
 _STUDY_TILE = 2**18
 _SMALLEST_BLOCK = 2**17
 _LISTED_BLOCK = 2**19
+SHELVED_BLOCK, MOST_ROWS = 2**20, 2**16  # cells and rows of a block of a list on scratch
 _FEWEST_BUNDLES, _LARGEST_BUNDLE = 48, 8  # the latter in blocks
 SHORT = 256  # rows of an axis across which all pairs can be related
 _HALO = 1 / 8  # of a tile's side
@@ -30,6 +32,18 @@ def listed_blocks(cells: Cells) -> Grid:
     cuts = cells.index[0, np.arange(1, parts) * len(cells) // parts].tolist()
     first = tuple(sorted({0, *cuts, cells.shape[0]}))
     return Grid((first, *((0, n) for n in cells.shape[1:])))
+
+
+def blocks_along(shape: tuple[int, ...], axis: int, counts: Array) -> Grid:
+    """Cuts along one axis, whose rows have so many cells."""
+    sizes = np.maximum(counts / SHELVED_BLOCK, 1 / MOST_ROWS)
+    cuts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes).astype(int))) + 1
+    return Grid(tuple((0, *cuts.tolist() * (k == axis), n) for k, n in enumerate(shape)))
+
+
+def cut_axis(blocks: Grid) -> int | None:
+    """The one along which a list is cut."""
+    return next((axis for axis, cuts in enumerate(blocks.edges) if len(cuts) > 2), None)
 
 
 def bundle_grid(blocks: Grid) -> Grid:

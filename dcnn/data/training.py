@@ -1,9 +1,9 @@
 """The cells that a fit learns from, and the contractions that it may ask of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
+from itertools import compress, pairwise
 from math import prod
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from dask.task_spec import Task
 
 from dcnn.core.cells import Cells
 from dcnn.core.fit import Fit
-from dcnn.core.grid import Box, extent, relative
+from dcnn.core.grid import Box, extent, relative, whole
 from dcnn.core.problem import Problem, Variable
 from dcnn.core.records import Array
 from dcnn.core.scaling import Scaling
@@ -45,6 +45,13 @@ class Moments(NamedTuple):
     cells: Array  # Σ 1
 
 
+class Cut(NamedTuple):
+    """The variables that have `dim` get a bundle for each run of its rows."""
+
+    dim: str
+    edges: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Part:
     """One variable's non-empty bundles of blocks, as task arguments."""
@@ -63,6 +70,7 @@ class TrainingSet:
     driver: Driver  # counts the passes, and keeps the results of slow ones
     cells_in_all: int  # the observed cells that make one full pass
     change: Any = None  # what has been done to them since they were loaded
+    cut: Cut | None = None
 
     @classmethod
     def load(
@@ -71,15 +79,16 @@ class TrainingSet:
         views: Sequence[tuple[Subset, Scaling, Cells | None]],
         driver: Driver | None = None,
         cells_in_all: int = 1,
+        cut: Cut | None = None,
     ) -> "TrainingSet":
         """Scale each variable and hide the given cells. A fixed subset of the blocks stays in
         memory, as a cache that evicts would never hit under a sweep."""
         engine = engine.local if _is_light([cells for cells, _, _ in views]) else engine
         parts, room = [], engine.cache_bytes
         for view in views:
-            part, room = _part(engine, *view, room)
+            part, room = _part(engine, *view, room, cut)
             parts.append(part)
-        return cls(engine, tuple(parts), driver or Driver(Watcher()), cells_in_all)
+        return cls(engine, tuple(parts), driver or Driver(Watcher()), cells_in_all, cut=cut)
 
     @property
     def problem(self) -> Problem:
@@ -91,6 +100,13 @@ class TrainingSet:
 
     def only(self, names: Sequence[str]) -> "TrainingSet":
         return replace(self, parts=tuple(p for p in self.parts if p.variable.name in names))
+
+    def without(self, dim: str) -> "TrainingSet":
+        """The variables that have the dimension keep their places, but lose their cells."""
+        parts = (
+            replace(p, boxes=[], bundles=[]) if dim in p.variable.dims else p for p in self.parts
+        )
+        return replace(self, parts=tuple(parts))
 
     def moments(self, round_: Round, fit: Fit) -> dict[int, Moments]:
         """One pass: each variable's normal equations for its dimension in the round.
@@ -204,30 +220,42 @@ def _calls_by_rows(part: Part, axis: int, kinds: list[Tables]) -> dict[tuple[int
 
 
 def _part(
-    engine: Engine, cells: Subset, scaling: Scaling, hidden: Cells | None, room: int
+    engine: Engine,
+    cells: Subset,
+    scaling: Scaling,
+    hidden: Cells | None,
+    room: int,
+    cut: Cut | None,
 ) -> tuple[Part, int]:
     """A variable's bundles, and the bytes of cache that they leave."""
-    variable, grid = cells.variable, cells.source.blocks
-    counts = cells.counts.reshape([len(cuts) - 1 for cuts in grid.edges])
+    variable, is_in_memory = cells.variable, cells.source.is_in_memory
     boxes, bundles, is_kept = [], [], []
-    is_in_memory = cells.source.is_in_memory
-    for outer in bundle_grid(grid).boxes():
-        if not (indices := [index for index in grid.touching(outer) if counts[index]]):
-            continue
+    for outer, blocks, counts in _bundled(cells, cut):
         view = (scaling.at(outer), domain_of(variable, outer), hidden and hidden.crop(outer))
-        bundle, size = _bundle(
-            cells,
-            Loader(*view),
-            outer,
-            list(map(grid.box, indices)),
-            [int(counts[index]) for index in indices],
-        )
+        bundle, size = _bundle(cells, Loader(*view), outer, blocks, counts)
         boxes.append(outer)
         bundles.append(literal(bundle))
         is_kept.append(is_in_memory or size <= room)
         room -= size * is_kept[-1]
     bundles = _kept(engine, "load", bundles, is_kept)
     return Part(variable, boxes, bundles, is_in_memory, cells.observed), room
+
+
+def _bundled(cells: Subset, cut: Cut | None) -> Iterator[tuple[Box, list[Box], list[int]]]:
+    """Each bundle's box, its blocks, and about how many cells they have."""
+    grid, dims = cells.source.blocks, cells.variable.dims
+    counts = cells.counts.reshape([len(cuts) - 1 for cuts in grid.edges])
+    if cut and cut.dim in dims:
+        axis, box = dims.index(cut.dim), whole(grid.shape)
+        before = np.cumsum([0, *map(np.sum, np.moveaxis(counts, axis, 0))])
+        shares = np.diff(np.interp(cut.edges, grid.edges[axis], before))
+        for ends, count in zip(pairwise(cut.edges), shares):
+            outer = (*box[:axis], slice(*ends), *box[axis + 1 :])
+            yield outer, [outer], [int(count)]
+        return
+    for outer in bundle_grid(grid).boxes():
+        if indices := [index for index in grid.touching(outer) if counts[index]]:
+            yield outer, list(map(grid.box, indices)), [int(counts[index]) for index in indices]
 
 
 def _bundle(

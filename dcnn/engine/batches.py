@@ -1,16 +1,16 @@
-"""Work through a list of boxes in batches, so that a crash loses one batch and no more."""
+"""Work through a list of items in batches, so that a crash loses one batch and no more."""
 
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from dcnn.core.grid import Box
 from dcnn.core.records import record
 from dcnn.core.stop import Stop
 from dcnn.engine.job import Job
 from dcnn.engine.scheduler import Graph, add_task
 
 _SECONDS = 5.0
+T = TypeVar("T")
 
 
 @record
@@ -23,20 +23,20 @@ class BatchState:
 def in_batches(
     job: Job,
     name: str,
-    boxes: list[Box],
-    calls: Callable[[Graph, list[Box]], list[tuple[Any, ...]]],
-    fold: Callable[[Any, list[Box], list[Any]], Any],
+    items: Sequence[T],
+    calls: Callable[[Graph, Sequence[T]], list[tuple[Any, ...]]],
+    fold: Callable[[Any, Sequence[T], list[Any]], Any],
     later: float = 0,
 ) -> Any:
-    """Run a call per box, and `fold(so far, batch, results)`, which must not depend on the
+    """Run a call per item, and `fold(so far, batch, results)`, which must not depend on the
     batches' sizes. `later` is the work that the stage has after this, as a multiple of it."""
     size, began, first = 2 * job.engine.threads, time.monotonic(), None
-    ahead: dict[int, tuple[list[Box], Callable[[], list[Any]]]] = {}
+    ahead: dict[int, tuple[Sequence[T], Callable[[], list[Any]]]] = {}
 
     def submit(start: int) -> None:
-        if start < len(boxes) and start not in ahead:
+        if start < len(items) and start not in ahead:
             graph: Graph = {}
-            batch, label = boxes[start : start + size], name.partition("/")[0]
+            batch, label = items[start : start + size], name.partition("/")[0]
             keys = [add_task(graph, label, *call).key for call in calls(graph, batch)]
             ahead[start] = batch, job.engine.submit(graph, keys)
 
@@ -49,8 +49,8 @@ def in_batches(
         result, now = fold(state.result, batch, wait()), time.monotonic()
         if now - started < _SECONDS / 4:
             size *= 2
-        whole = len(boxes) * (1 + later)
+        whole = len(items) * (1 + later)
         job.driver.foresee(done / whole, (now - began) / (done - first) * (whole - done))
-        return BatchState(done, result, Stop.CONVERGED if done == len(boxes) else None)
+        return BatchState(done, result, Stop.CONVERGED if done == len(items) else None)
 
     return job.driver.loop(name, lambda: BatchState(0, None, None), step).result

@@ -45,6 +45,16 @@ def open_engine(
             yield workers.Supervised(client, note)
 
 
+class LateEngine(ExitStack):
+    """Starts the engine when it is first asked for: most refusals need none."""
+
+    def __init__(
+        self, resources: Resources, note: Callable[[str], None] = lambda text: None
+    ) -> None:
+        super().__init__()
+        self.get = cache(lambda: self.enter_context(open_engine(resources, note)))
+
+
 def is_given_a_cluster(resources: Resources) -> bool:
     """Whether the run joins a cluster that someone else has sized."""
     named = resources.client or resources.scheduler or resources.scheduler_file

@@ -43,7 +43,7 @@ class Driver:
         answered = [name for name, state in self._states.items() if isinstance(state, Answer)]
         answers = {name: self._states.pop(name).sums for name in answered}
         self._journal = Journal(checkpoint, answers) if checkpoint else None
-        self._step = ""
+        self._step, self._remembered = "", dict[str, Any]()
         self.resumed = resumed
         self.passes = self._states.get(_PASSES, 0.0)  # reads of the full data so far
         self._unsaved: set[str] = set()
@@ -80,6 +80,12 @@ class Driver:
         if name not in self._states:
             self._advance(name, compute)
         return self._states[name]
+
+    def remembered(self, name: str, compute: Callable[[], T]) -> T:
+        """As `once`, for what is cheaper to compute again than to checkpoint."""
+        if name not in self._remembered:
+            self._remembered[name] = compute()
+        return self._remembered[name]
 
     def recall(self, question: Any, ask: Callable[[], Sums]) -> Sums:
         """The result of one pass within a step, from before a crash if it was kept."""

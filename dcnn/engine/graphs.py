@@ -22,13 +22,35 @@ def add_sum(
 
     The last few terms are returned for the driver to add, which spares a hop between workers.
     """
+    return _reduced(graph, label, kernel, calls, _add, _LAST_TERMS)
+
+
+def add_total(
+    graph: Graph, label: str, kernel: Callable[..., list[Array]], calls: Sequence[tuple[Any, ...]]
+) -> Task:
+    """The same for lists of arrays that are too large for the driver to get more than once."""
+    return _reduced(graph, label, kernel, calls, _add_lists, 1)[0]
+
+
+def _reduced(
+    graph: Graph,
+    label: str,
+    kernel: Callable[..., Any],
+    calls: Sequence[tuple[Any, ...]],
+    add: Callable[..., Any],
+    terms: int,
+) -> list[Task]:
     level = [add_task(graph, label, kernel, *call) for call in calls]
-    while len(level) > _LAST_TERMS:
+    while len(level) > terms:
         level = [
-            add_task(graph, "sum", _add, *(task.ref() for task in group))
+            add_task(graph, "sum", add, *(task.ref() for task in group))
             for group in _groups(level, _FAN_IN)
         ]
     return level
+
+
+def _add_lists(*partials: list[Array]) -> list[Array]:
+    return list(map(_add, *partials))
 
 
 def _groups(items: Sequence[Any], size: int) -> list[Sequence[Any]]:

@@ -22,6 +22,13 @@ class StagingDamaged(RunError):
     """A staged file is lost or cut short. Staging again mends it."""
 
 
+def damaged(file: str) -> StagingDamaged:
+    return StagingDamaged(
+        f"The staged file {file} is lost or damaged. "
+        "The same command again stages the input anew, and resumes."
+    )
+
+
 @dataclass(frozen=True)
 class PieceStore:
     fs: AbstractFileSystem
@@ -57,10 +64,7 @@ class PieceStore:
         if content == _ALL_GAPS:
             return np.broadcast_to(self.dtype.type(np.nan), extent(place))
         if len(content) != prod(extent(place)) * self.dtype.itemsize:
-            raise StagingDamaged(
-                f"The staged file {self._file(index)} is lost or damaged. "
-                "The same command again stages the input anew, and resumes."
-            )
+            raise damaged(self._file(index))
         return np.frombuffer(content, self.dtype).reshape(extent(place))
 
     def _file(self, index: tuple[int, ...]) -> str:

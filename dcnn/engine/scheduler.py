@@ -66,6 +66,12 @@ class Engine(Protocol):
         """Task arguments that stand for the values of `keys`, held as long as they are."""
 
 
+def kept(engine: Engine, label: str, value: Any) -> Any:
+    """A task argument that stands for a value which many graphs use."""
+    graph: Graph = {}
+    return engine.keep(graph, [shared(graph, label, value).key])[0]
+
+
 def run_each(
     engine: Engine, label: str, calls: Iterable[tuple[Any, ...]], graph: Graph | None = None
 ) -> list[Any]:

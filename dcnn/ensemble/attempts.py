@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dcnn.core.records import Array, record
-from dcnn.engine.scheduler import Graph, add_task, literal, shared
+from dcnn.engine.scheduler import Graph, add_task, kept, literal
 from dcnn.ensemble.agenda import Agenda, proposed
 from dcnn.predictors.low_rank import JOINT, LowRank
 from dcnn.predictors.protocol import Belief, Candidate, Lesson, Predictor, Scene, Trial, scenes
@@ -71,11 +71,9 @@ class Attempts:
     @cached_property
     def _kit(self) -> Any:
         """All that the tasks need, sent once."""
-        graph: Graph = {}
         fitter = self.trial.fitter
         trial = replace(self.trial, fitter=fitter.detached(self._is_portable))
-        kit = shared(graph, "lesson", (trial, self.joint, self.index))
-        return fitter.job.engine.keep(graph, [kit.key])[0]
+        return kept(fitter.job.engine, "lesson", (trial, self.joint, self.index))
 
 
 def _task(kit: tuple[Trial, LowRank, Array], name: str, base: Attempt | None) -> Attempt:

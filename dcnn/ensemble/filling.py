@@ -1,6 +1,6 @@
 """Fill windows of a variable: the task behind both the lazy result and the written output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from typing import Any, NamedTuple, cast
@@ -53,7 +53,7 @@ def window_tasks(
     use: Callable[[Ensemble, Window], Any],
     ensemble: Ensemble,
     source: Source,
-    tiles: list[Box],
+    tiles: Sequence[Box],
 ) -> list[Task]:
     """A task per tile, which gives `use` its window. What they share joins `graph`."""
     tiling, dims = tiling_for(ensemble), ensemble.variable.dims

@@ -23,6 +23,7 @@ from dcnn.kernels.blocks import listed, places_of
 from dcnn.lowrank.likelihoods import TAIL
 from dcnn.lowrank.posterior import posterior_of
 from dcnn.predictors.low_rank import LowRank
+from dcnn.predictors.protocol import Scene
 
 # In standard deviations: what users are told of, which Gaussian noise passes once in 150,000 cells;
 # and what is so far out that predictors do not get to see it.
@@ -87,9 +88,9 @@ class Screen:
         return Suspects(places, mean[places], scores[places], _reasons(cells.values[places]))
 
     def believed(self, variable: Variable, scaling: Scaling, cells: Cells) -> Cells:
-        return cells.select(
-            np.delete(np.arange(len(cells)), self.in_list(variable, scaling, cells).places)
-        )
+        """With the doubt of the surface, which may not have met their rows yet."""
+        mean, deviation = self.surface.predict(Scene(variable, cells.index))
+        return cells.select(np.abs(scaling.scaled(cells).values - mean) <= _FAR_OUT * deviation)
 
     def suspects(
         self, variable: Variable, scaling: Scaling, box: Box, raw: Array, least: float = _FAR_OUT

@@ -173,7 +173,7 @@ def _try_candidates(
     lesson = partial(Lesson, variable, windows, scaling.scaled(sample), seed)
     volume = sum(window.values.size for window in windows) or len(sample)
     is_whole = (
-        subject.part is subject.whole and len(subject.part.sample(1)) == subject.part.cells.observed
+        subject.part is subject.whole and len(subject.part.lesson()) == subject.part.cells.observed
     )
     key = f"{branch}/{job.number(variable)}"
     trial = Trial(key, variable, fitter, lesson, volume, is_whole, subject.is_sparse)

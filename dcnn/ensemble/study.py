@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from dcnn.core.cells import Cells
+from dcnn.core.fit import Fit
 from dcnn.core.moving import Move
 from dcnn.core.problem import Problem, Variable
 from dcnn.core.scaling import Scaling
@@ -14,16 +15,20 @@ from dcnn.data.bundles import among
 from dcnn.data.excerpts import Excerpt
 from dcnn.data.holdout import Holdout, hold_out
 from dcnn.data.preparing import Prepared
+from dcnn.data.shards import cut_for
 from dcnn.data.slices import Slices
 from dcnn.data.subsets import rung_sizes
-from dcnn.data.training import TrainingSet
+from dcnn.data.training import Cut, TrainingSet
 from dcnn.data.units import tamed
 from dcnn.data.windows import Window, some_gaps
 from dcnn.engine.job import Job
 from dcnn.lowrank.fitting import Fitter
+from dcnn.lowrank.posterior import posterior_of
 from dcnn.lowrank.validation import Validation
 
 BRANCHES = ("first", "second")  # the scalings of a variable, by name
+SHARDED = 2**17  # rows, from which the workers solve them
+_ALIKE = 0.1  # the correlation of neighbouring rows, above which they are solved together
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ class Subject:
         return of_branch(self.scalings, branch).scaled(cells)
 
     def sample(self) -> Cells:
-        cells = self.part.sample(1).sorted()
+        cells = self.part.lesson().sorted()
         return cells.select(~among(cells, self.holdout.hidden))
 
 
@@ -94,7 +99,7 @@ class Study:
         windows = [part.windows() for part in parts]
         holdouts = job.driver.once("holdout", partial(hold_out, job, parts, windows))
         problem, subjects = Problem(tuple(item.variable for item in items)), []
-        narrowing = Move({excerpt.dim: excerpt.rows} if excerpt else {})
+        narrowing = Move(excerpt.rows if excerpt else {})
         for item, part, holdout, seen in zip(items, parts, holdouts, windows):
             own = dict(
                 zip(BRANCHES, transforms.scalings(problem, item.variable, item.survey, options))
@@ -130,11 +135,20 @@ class Study:
             Validation(cells),
         )
 
-    def last_fitter(self, branch: str) -> Fitter:
+    def cut(self, fit: Fit) -> Cut | None:
+        """Into shards, for the last rung. `fit` is of all variables, on the excerpt."""
+        if self.excerpt is None:
+            return None
+        dim, *others = self.excerpt.rows
+        is_long = others or self.job.problem.lengths[dim] >= SHARDED
+        if not is_long or posterior_of(fit).priors[dim].correlation.max(initial=0) > _ALIKE:
+            return None
+        return cut_for([subject.whole.cells for subject in self.subjects], dim)
+
+    def last_fitter(self, branch: str, cut: Cut | None) -> Fitter:
         views = [(s.whole.cells, of_branch(s.whole_scalings, branch), None) for s in self.subjects]
-        return Fitter(
-            self.job, TrainingSet.load(self.job.engine, views, self.job.driver, self.observed), None
-        )
+        data = TrainingSet.load(self.job.engine, views, self.job.driver, self.observed, cut)
+        return Fitter(self.job, data, None)
 
 
 def of_branch(scalings: dict[str, Scaling], branch: str) -> Scaling:

@@ -1,17 +1,19 @@
 """List the readings of a whole variable that its screen doubts."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from dcnn.core.cells import Cells
 from dcnn.core.grid import Box
-from dcnn.data.sources import Listed, Source
+from dcnn.core.moving import Move
+from dcnn.data.sources import Source
 from dcnn.data.survey import domain_of, within
 from dcnn.data.windows import Window
 from dcnn.engine.batches import in_batches
 from dcnn.engine.job import Job
-from dcnn.engine.scheduler import Graph
+from dcnn.engine.scheduler import Graph, literal
 from dcnn.ensemble.ensemble import Ensemble
 from dcnn.ensemble.filling import tiling_for, window_tasks
 from dcnn.ensemble.screen import DOUBTFUL, Suspects
@@ -29,21 +31,28 @@ def find_suspects(job: Job, ensemble: Ensemble, source: Source) -> Cells:
         screen.axis is not None or variable.name in screen.surface.ending.doubted
     ):
         return none
-    if isinstance(source, Listed):
-        found = screen.in_list(variable, ensemble.scaling, source.cells)
-        return _described(ensemble, source.cells.select(found.places), found)
-    tiles = tiling_for(ensemble).grid.boxes()
+    tiles = (source.blocks if source.is_listed else tiling_for(ensemble).grid).boxes()
+    job = job.locally() if source.is_listed and source.is_in_memory else job
 
-    def calls(graph: Graph, batch: list[Box]) -> list[tuple[Any, ...]]:
+    def calls(graph: Graph, batch: Sequence[Box]) -> list[tuple[Any, ...]]:
+        if source.is_listed:
+            own = (ensemble.moved(Move(dict(zip(variable.dims, box)))) for box in batch)
+            return [(_in_list, literal(e), c) for e, c in zip(own, source.windows(graph, batch))]
         tasks = window_tasks(graph, _in_window, ensemble, source, batch)
         return [(task.func, *task.args) for task in tasks]
 
-    def extend(so_far: Cells | None, batch: list[Box], parts: list[Cells]) -> Cells:
+    def extend(so_far: Cells | None, batch: Sequence[Box], parts: list[Cells]) -> Cells:
         job.count_read(variable, len(batch) / len(tiles))
         placed = (own.placed(tile, variable.shape) for own, tile in zip(parts, batch))
         return Cells.joined([so_far or none, *placed])
 
     return in_batches(job, f"suspects/{job.number(variable)}", tiles, calls, extend)
+
+
+def _in_list(ensemble: Ensemble, cells: Cells) -> Cells:
+    assert ensemble.screen is not None
+    found = ensemble.screen.in_list(ensemble.variable, ensemble.scaling, cells)
+    return _described(ensemble, cells.select(found.places), found)
 
 
 def _in_window(ensemble: Ensemble, window: Window) -> Cells:

@@ -16,7 +16,7 @@ from dcnn.data.sources import Given, source_of
 from dcnn.io import axes, screening
 from dcnn.io.arranging import arrange, quantity_dim
 from dcnn.io.arrays.packing import decoded, without_invalid
-from dcnn.io.groups import COLUMNS, LISTED
+from dcnn.io.groups import COLUMNS, LISTED, ORIGIN
 from dcnn.io.layout import Layout, stacked
 from dcnn.io.roles import FILL, PREDICTOR, assign_roles, check_names
 from dcnn.io.rules import rules_of
@@ -85,7 +85,10 @@ def describe(dataset: xr.Dataset, options: Options) -> Description:
             ),
         )
         variables.append(variable)
-        sources[name] = source_of(stacked([layout.arranged(own, values[own]) for own in members]))
+        if origin := dataset[name].encoding.get(ORIGIN):
+            sources[name] = origin.source(dataset, layout)
+        else:
+            sources[name] = source_of(stacked([layout.arranged(n, values[n]) for n in members]))
     return Description(dataset, roles, values, layout, Problem(tuple(variables)), sources)
 
 

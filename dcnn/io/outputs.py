@@ -1,7 +1,7 @@
 """Where a result goes: one file in the format of its suffix, or a folder with a file per input."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -89,9 +89,7 @@ class Destination:
                 placing.check_storable(piece.dataset if piece else dataset, path, groups)
             if piece and piece.table:
                 added = len(SUFFIXES) * len(piece.table.filled_columns)
-                _check_size(
-                    path, piece.table.codes.shape[1], len(piece.table.sheet.columns) + added
-                )
+                _check_size(path, piece.table.rows, len(piece.table.sheet.columns) + added)
             else:
                 _check_format(path, [dataset[n] for n in names if not piece or n in piece.dataset])
 
@@ -100,12 +98,17 @@ class Destination:
         dataset: xr.Dataset,
         names: Sequence[str],
         announce: Callable[[str], None] = lambda path: None,
+        ready: Mapping[str, Callable[[], None]] | None = None,
     ) -> None:
+        """`ready` has, for some paths, what writes them."""
         if self.targets[0].path != self.path:
             folder = Place.of(self.path)
             folder.fs.makedirs(folder.path, exist_ok=True)
         for path, piece in self.targets:
             announce(path)
+            if ready and path in ready:
+                ready[path]()
+                continue
             if formats.suffix(path) in formats.ARRAYS:
                 part = own_part(dataset, names, piece) if piece else dataset
                 placing.write_arrays(self.encoded(part, piece), path)
@@ -155,7 +158,7 @@ def _file_name(piece: Input) -> str:
 
 
 def _check_format(path: str, arrays: list[xr.DataArray]) -> None:
-    listed = [array for array in arrays if hasattr(array.data, "nnz")]
+    listed = [array for array in arrays if hasattr(getattr(array.data, "_meta", array.data), "nnz")]
     if formats.suffix(path) in formats.ARRAYS:
         if listed:
             raise InputError(

@@ -11,6 +11,7 @@ import xarray as xr
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
 from dcnn.engine.files import Place
+from dcnn.engine.scheduler import Engine
 from dcnn.io import formats, series, steps
 from dcnn.io.arrays import stores
 from dcnn.io.arrays.decoding import decode
@@ -48,16 +49,18 @@ def open_inputs(
     options: Options = _DEFAULTS,
     note: Callable[[str], None] = lambda text: None,
     known: Sequence[Group] = (),
+    engine: Callable[[], Engine] | None = None,
 ) -> list[Input]:
     """A Dataset, a DataArray, a DataFrame or a path, or a sequence of them. Arrays come first.
 
-    `known` are the groups of columns that a model was fitted to.
+    `known` are the groups of columns that a model was fitted to. With an `engine`, large lists
+    of cells are left in their files.
     """
     items = _listed(inputs)
     arrays = [_open(item, name) for name, item in items if not _is_table(item)]
     opened = [_on_time_axis(item, options.freq, note) for item in _join_series(arrays)]
     if tables := [(name, item) for name, item in items if _is_table(item)]:
-        opened += _open_tables(tables, opened, options, note, known)
+        opened += _open_tables(tables, opened, options, note, known, engine)
     if options.freq and not any(steps.time_dims(item.dataset) for item in opened):
         raise InputError("--freq needs a dimension whose labels are times, and there is none.")
     return opened
@@ -151,11 +154,14 @@ def _open_tables(
     options: Options,
     note: Callable[[str], None],
     known: Sequence[Group],
+    engine: Callable[[], Engine] | None,
 ) -> list[Input]:
     from dcnn.io.tables import open_tables  # pyarrow is slow to import
 
     opened = []
-    for dataset, tables in open_tables(items, [a.dataset for a in arrays], options, note, known):
+    for dataset, tables in open_tables(
+        items, [a.dataset for a in arrays], options, note, known, engine
+    ):
         parts = tuple(Input(dataset, t.sheet.name, t.sheet.path, table=t) for t in tables)
         opened.append(Input(dataset, _name_of_all(parts), parts=parts))
     return opened

@@ -1,5 +1,6 @@
 """Put filled tiles back into the user's layout."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -35,7 +36,7 @@ class Restorer:
         edges, variable = tiling_for(self.ensemble).grid.edges, self.ensemble.variable
         return Grid((*edges[:-1], (0, variable.shape[-1])) if variable.members[1:] else edges)
 
-    def tasks(self, graph: Graph, chunks: list[Box]) -> list[Task]:
+    def tasks(self, graph: Graph, chunks: Sequence[Box]) -> list[Task]:
         """A task per chunk, which gives each member's `Tile`."""
         grid, ranks = tiling_for(self.ensemble).grid, self.layout.ranks
         picks = [

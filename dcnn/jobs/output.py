@@ -12,6 +12,7 @@ from dask.base import tokenize
 
 from dcnn.core.grid import Box
 from dcnn.core.records import Array
+from dcnn.data.lists import Unread
 from dcnn.data.sources import Source
 from dcnn.engine.batches import in_batches
 from dcnn.engine.files import Place
@@ -23,7 +24,7 @@ from dcnn.ensemble.filling import Tile
 from dcnn.io.arrays import writing
 from dcnn.io.arrays.trees import Tree
 from dcnn.io.describing import SUFFIXES, Description
-from dcnn.io.groups import COLUMNS
+from dcnn.io.groups import COLUMNS, ORIGIN
 from dcnn.io.labelling import with_fills
 from dcnn.io.outputs import Destination
 from dcnn.io.restoring import Restorer, listed_arrays
@@ -43,9 +44,17 @@ def deliver(
     layout, values, dataset = description.layout, description.values, description.dataset
     if destination:
         enter(job, "write")
-    arrays, restorers = dict[str, Any](), []
+    arrays, large, restorers = dict[str, Any](), dict[str, Any](), []
     for variable, (ensemble, staged) in fills.items():
         own = [name for name in ensemble.variable.members if name in names]
+        if isinstance(given := description.sources[variable], Unread):
+            from dcnn.io.tables.unread import lazy_arrays  # pyarrow is slow to import
+
+            fill = partial(listed_arrays, layout, variable, ensemble)
+            large |= {
+                name: lazy_arrays(given, layout, name, dataset[name].shape, fill) for name in own
+            }
+            continue
         if staged.is_listed:
             arrays |= {name: listed_arrays(layout, name, ensemble, values[name]) for name in own}
             continue
@@ -56,20 +65,41 @@ def deliver(
             arrays[name] = [None, *zeros]
         if dtypes := {name: values[name].dtype for name in own if name in gappy}:
             restorers.append(Restorer(layout, ensemble, staged, dtypes))
-            arrays |= replace(restorers[-1], source=description.sources[variable]).lazy_arrays()
+            arrays |= replace(restorers[-1], source=given).lazy_arrays()
     # A table is in memory anyway, and each of its views would fill it anew.
     tabled = {name: own for name, own in arrays.items() if COLUMNS in dataset[name].encoding}
     dataset = with_fills(
-        dataset, dict(sorted((arrays | da.compute(tabled, scheduler="threads")[0]).items()))
+        dataset, dict(sorted((arrays | large | da.compute(tabled, scheduler="threads")[0]).items()))
     )
     if destination and destination.is_one_store:
         tree, is_of_files = destination.encoded(dataset), destination.is_of_files
         return dataset, _write(job, tree, restorers, destination.path, is_of_files)
     if destination:
-        destination.write(dataset, names, partial(reserve, job))
+        ready = _in_parts(job, description, {name: fills[name] for name in large}, destination)
+        destination.write(dataset, names, partial(reserve, job), ready)
     return dataset, _each_chunk(
         job, "count", [r for r in restorers if r.ensemble.variable.max_gaps], _count
     )
+
+
+def _in_parts(
+    job: Job,
+    description: Description,
+    fills: Mapping[str, tuple[Ensemble, Source]],
+    destination: Destination,
+) -> dict[str, Callable[[], None]]:
+    """Write the parts of the large tables. Gives, by path, what joins them."""
+    paths = {
+        piece.table.sheet: path for path, piece in destination.targets if piece and piece.table
+    }
+    origins = (array.encoding.get(ORIGIN) for array in description.dataset.values())
+    ready: dict[str, Callable[[], None]] = {}
+    for tables in {id(own.tables): own.tables for own in origins if own}.values():
+        from dcnn.jobs.parts import PartWriter  # pyarrow is slow to import
+
+        own = [paths[table.sheet] for table in tables]
+        ready |= zip(own, PartWriter(job, description.layout, fills).write(tables, own))
+    return ready
 
 
 def _write(
@@ -127,12 +157,12 @@ def _state(label: str, job: Job, restorer: Restorer) -> str:
 def _each_chunk(
     job: Job, label: str, restorers: Sequence[Restorer], use: Callable[..., Array]
 ) -> dict[str, Array]:
-    def calls(own: Restorer, graph: Graph, batch: list[Box]) -> list[tuple[Any, ...]]:
+    def calls(own: Restorer, graph: Graph, batch: Sequence[Box]) -> list[tuple[Any, ...]]:
         axes = {name: own.layout.members[name].axes for name in own.dtypes}
         boxes = [{name: tuple(chunk[k] for k in axes[name]) for name in axes} for chunk in batch]
         return [(use, literal(box), tiles) for box, tiles in zip(boxes, own.tasks(graph, batch))]
 
-    def add(own: Restorer, so_far: Array | None, batch: list[Box], parts: list[Array]) -> Array:
+    def add(own: Restorer, so_far: Array | None, batch: Sequence[Box], parts: list[Array]) -> Array:
         job.count_read(own.ensemble.variable, len(batch) / len(own.chunks))
         return np.sum(parts, axis=0) + (0 if so_far is None else so_far)
 

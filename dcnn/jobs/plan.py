@@ -8,7 +8,7 @@ import os
 import shutil
 from dataclasses import dataclass
 from math import prod
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes
@@ -16,14 +16,16 @@ from dask.utils import format_bytes
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
 from dcnn.core.problem import Problem, Variable
+from dcnn.data.lists import Unread
 from dcnn.data.sources import Dense, Given, Listed
 from dcnn.data.staging import needs_staging, slabs_of
 from dcnn.data.subsets import rung_sizes
-from dcnn.data.tiling import Tiling, bundle_grid
+from dcnn.data.tiling import SHELVED_BLOCK, Tiling, bundle_grid
 from dcnn.engine.capacity import Capacity, machine_memory
 from dcnn.engine.fetching import fetched
 from dcnn.engine.files import Place
 from dcnn.engine.scheduler import CACHE_SHARE
+from dcnn.engine.shelves import Shelves
 from dcnn.io.describing import Description
 from dcnn.kernels import packed
 from dcnn.kernels.blocks import SparseBlock
@@ -32,6 +34,8 @@ from dcnn.lowrank.fitting import most_atoms
 _IDLE_WORKER, _IDLE_DRIVER = 280 * 2**20, 420 * 2**20  # Python, its libraries, compiled kernels
 _UNTRIMMED = 200 * 2**20  # freed, but kept by malloc
 _STUDY_BYTES = 250  # per cell of the sample and the validation windows, which the driver sorts
+_LABEL_BYTES = 200  # per row of a large list
+_PART_BYTES = 400 * 2**20  # to read or to write a part of a table
 _USABLE_SHARE = 0.8  # Dask pauses a worker above this
 _KILLED_SHARE = 0.95
 
@@ -59,6 +63,24 @@ class Demand:
             loaded = size * SparseBlock.bytes_per_cell(grid.step)
             task = 8 * cell * size // len(grid) + 16 * sum(grid.step) * width
             return cls(grid.step, len(grid), 0, 4 * cell * size, loaded, 0, 0, 0, task, 0)
+        if isinstance(source, Unread):
+            cell, loaded = (
+                Shelves.cell_type(variable.order).itemsize,
+                SparseBlock.bytes_per_cell(grid.step),
+            )
+            return cls(
+                grid.step,
+                len(grid),
+                staged=2 * cell * source.size,
+                held=_STUDY_BYTES // 2 * min(source.size, rung_sizes(variable)[0])
+                + _LABEL_BYTES * sum(grid.shape),
+                loaded=loaded * source.size,
+                bundle=loaded * SHELVED_BLOCK,
+                output=2 * cell * source.size,
+                stage_task=_PART_BYTES,
+                fit_task=8 * cell * SHELVED_BLOCK + 16 * sum(grid.step) * width,
+                write_task=_PART_BYTES,
+            )
         item, is_staged = source.dtype.itemsize, needs_staging(source, in_process)
         copies = source.is_in_memory + 3 * (not is_staged)
         studied = rung_sizes(variable)[1]
@@ -81,6 +103,12 @@ class Demand:
         )
 
 
+def _fewest_cells(source: Given) -> float:
+    if isinstance(source, Dense):
+        return min(source.array.size / 10, 1e6)
+    return len(source.cells) if isinstance(source, Listed) else min(source.size, 1e6)
+
+
 def _table_bytes(shape: tuple[int, ...], width: int) -> int:
     """A block is contracted as a matrix, with a table for each of its two sides."""
     return 8 * width * min(prod(shape[:k]) + prod(shape[k:]) for k in range(len(shape) + 1))
@@ -98,10 +126,7 @@ class Plan:
     def of(cls, description: Description, options: Options, capacity: Capacity) -> "Plan":
         problem, sources = description.problem, description.sources
         # Fewer cells allow more atoms. A large array is fitted on a sample of a million or more.
-        few = sum(
-            len(s.cells) if isinstance(s, Listed) else min(s.array.size / 10, 1e6)
-            for s in sources.values()
-        )
+        few = sum(map(_fewest_cells, sources.values()))
         atoms = most_atoms(problem, options, max(few, 1))
         demands = {
             v.name: Demand.of(v, sources[v.name], _width(atoms), not capacity.workers)
@@ -162,7 +187,8 @@ class Plan:
         need = 0
         for name, demand in self.demands.items():
             if demand.staged:
-                share = np.mean(observed_shares(cast(Dense, sources[name]).array) > 0)
+                own = sources[name]
+                share = np.mean(observed_shares(own.array) > 0) if isinstance(own, Dense) else 1
                 need += int(share * demand.staged) + demand.output // 8
         if need > free:
             raise InputError(

@@ -13,10 +13,10 @@ import dask
 
 from dcnn.core.errors import InputError, RunError
 from dcnn.core.options import Options, Resources
-from dcnn.data.staging import is_as_staged, state_name
+from dcnn.data.staging import is_as_staged, state_names
 from dcnn.engine.capacity import Capacity
 from dcnn.engine.checkpoint import Checkpoint
-from dcnn.engine.cluster import is_given_a_cluster, open_engine
+from dcnn.engine.cluster import LateEngine, is_given_a_cluster
 from dcnn.engine.driver import Driver
 from dcnn.engine.files import Place
 from dcnn.engine.job import Job
@@ -43,6 +43,7 @@ def open_job(
     description: Description,
     options: Options,
     resources: Resources,
+    late: LateEngine,
     outputs: list[str],
     workers_write: bool,
     overwrite: bool,
@@ -67,7 +68,7 @@ def open_job(
             workspace = stack.enter_context(_temporary(watcher))
         if workspace and not workspace.resumed:
             plan.check_disk(workspace.root, description.sources)
-        engine = stack.enter_context(open_engine(resources, watcher.note))
+        engine = stack.push(late).get()
         shared = [str(workspace.marker)] if workspace and (stages or workers_write) else []
         _provision(engine, plan, plan_for, shared + (reachable_files(opened) if stages else []))
         job, count = Job(description.problem, options, engine, driver, workspace), len(plan.demands)
@@ -145,7 +146,7 @@ def _saving(driver: Driver, variables: int) -> Iterator[None]:
         with suppress(Exception):  # the first error is the one to report
             driver.save()
         if isinstance(error, StagingDamaged):
-            driver.forget(*map(state_name, range(variables)))
+            driver.forget(*(name for own in range(variables) for name in state_names(own)))
         raise
 
 

@@ -25,7 +25,9 @@ class _Lanes(types.Type):
     def __init__(self, dtype: Any) -> None:
         super().__init__(f"lanes({dtype})")
         self.dtype = dtype
-        self.vector = ir.VectorType(ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), LANES)
+        self.vector = ir.VectorType(
+            ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), LANES
+        )
         self.suffix = f"v{LANES}f{dtype.bitwidth}"  # of LLVM's own functions
 
 
@@ -65,7 +67,9 @@ def store(typer: Any, array: Any, start: Any, value: Any) -> Any:
 
 def _call(builder: Any, name: str, result: Any, operands: list[Any]) -> Any:
     kind = ir.FunctionType(result, [operand.type for operand in operands])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), operands)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), operands
+    )
 
 
 def _first(builder: Any, count: Any) -> Any:
@@ -92,7 +96,12 @@ def load_some(typer: Any, array: Any, start: Any, count: Any) -> Any:
 def store_some(typer: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         place, mask = _address(context, builder, signature, args), _first(builder, args[2])
-        _call(builder, f"masked.store.{value.suffix}.p0", ir.VoidType(), [args[3], place, _INT(4), mask])
+        _call(
+            builder,
+            f"masked.store.{value.suffix}.p0",
+            ir.VoidType(),
+            [args[3], place, _INT(4), mask],
+        )
 
     return types.void(array, types.intp, types.intp, _Lanes(array.dtype)), emit
 
@@ -102,7 +111,9 @@ def _spread(context: Any, builder: Any, value: Any, given: Any, kind: _Lanes) ->
     if given == kind:
         return value
     number = context.cast(builder, value, given, kind.dtype)
-    return _shuffle(builder, builder.insert_element(kind.vector(None), number, _INT(0)), [0] * LANES)
+    return _shuffle(
+        builder, builder.insert_element(kind.vector(None), number, _INT(0)), [0] * LANES
+    )
 
 
 @intrinsic
@@ -149,7 +160,10 @@ def _define(symbol: Callable[[Any, Any], Any], combine: Callable[[Any, Any, Any]
         kind = left if isinstance(left, _Lanes) else right
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return combine(builder, *(_spread(context, builder, *own, kind) for own in zip(args, signature.args)))
+            return combine(
+                builder,
+                *(_spread(context, builder, *own, kind) for own in zip(args, signature.args)),
+            )
 
         return kind(left, right), emit
 

@@ -65,8 +65,8 @@ def _search(
 ) -> int:
     """Put the packed neighbours of a cell into `found`, from the level `first` up."""
     shifts, strides, stencils = pyramid.shifts, pyramid.strides, pyramid.stencils
-    for direction in range(len(taken)):
-        taken[direction] = 0
+    for place in range(len(taken)):
+        taken[place] = 0
     count, itself = 0, _packed(i, j, k)
     for level in range(first, len(stencils)):
         middle, earlier = _block(shifts, strides, level, i, j, k), count
@@ -100,7 +100,10 @@ def _place(
     for n in range(count):
         x, y, z = found[n] >> 2 * _BITS, (found[n] >> _BITS) & _MASK, found[n] & _MASK
         lags[n, 0, place], lags[n, 1, place] = first[np.uint64(x)] - here[0], second[y] - here[1]
-        lags[n, 2, place], flat[place, n] = third[z] - here[2], (x * len(second) + y) * len(third) + z
+        lags[n, 2, place], flat[place, n] = (
+            third[z] - here[2],
+            (x * len(second) + y) * len(third) + z,
+        )
     for n in range(count, len(found)):
         lags[n, 0, lane], lags[n, 1, lane], lags[n, 2, lane] = NOWHERE * (n + 1), 0, 0
         flat[lane, n] = -1

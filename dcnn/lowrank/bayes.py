@@ -63,7 +63,7 @@ class Bayes:
                 fit = updated(fit, dim, own, learns_noise=sweeps > self.has_new_cells)
                 believed |= {fit.problem.names[v]: float(own[v].cells.sum()) for v in users}
             shift = max(
-                self._urgency[v] * _shift(before, fit, v, dim, moments[v])
+                self._urgency[v] * shift_of(before, fit, v, dim, moments[v])
                 for dim, users in round_.items()
                 for v in users
             )
@@ -153,21 +153,36 @@ def _update_variable(fit: Fit, v: int, dim: str, moments: Moments, learns_noise:
     posterior = replace(
         posterior, weight_seconds=np.array(_with(posterior.weight_seconds, v, second))
     )
-    if learns_noise:
-        squares = gram @ (second * packed.multiplicity(len(mean)))
-        level, factors = learn_noise(moments.square - 2 * cross @ mean + squares, moments.cells)
-        if axis in fit.problem.variables[v].map_axes:  # error bars would show its rows and columns
-            factors = np.ones(len(factors))
-        own = _with(posterior.noise_factors[v], axis, factors)
-        posterior = replace(
-            posterior,
-            noise_levels=np.array(_with(posterior.noise_levels, v, level)),
-            noise_factors=_with(posterior.noise_factors, v, own),
-        )
-    return replace(fit, weights=np.array(_with(fit.weights, v, mean)), posterior=posterior)
+    fit = replace(fit, weights=np.array(_with(fit.weights, v, mean)), posterior=posterior)
+    return with_noise(fit, v, dim, *_noise(fit, v, gram, cross, moments)) if learns_noise else fit
 
 
-def _shift(before: Fit, fit: Fit, v: int, dim: str, moments: Moments) -> float:
+def noise_of(fit: Fit, v: int, dim: str, moments: Moments) -> tuple[float, Array]:
+    """The precision that the moments suggest, and its factor for each row."""
+    gram, cross = moments.gram * posterior_of(fit).seconds[dim], moments.cross * fit.factors[dim]
+    return _noise(fit, v, gram, cross, moments)
+
+
+def _noise(fit: Fit, v: int, gram: Array, cross: Array, moments: Moments) -> tuple[float, Array]:
+    squares = gram @ (posterior_of(fit).weight_seconds[v] * packed.multiplicity(fit.atoms + 1))
+    return learn_noise(moments.square - 2 * cross @ fit.weights[v] + squares, moments.cells)
+
+
+def with_noise(fit: Fit, v: int, dim: str, level: float, factors: Array) -> Fit:
+    posterior, axis = posterior_of(fit), fit.problem.variables[v].dims.index(dim)
+    if axis in fit.problem.variables[v].map_axes:  # error bars would show its rows and columns
+        factors = np.ones(len(factors))
+    posterior = replace(
+        posterior,
+        noise_levels=np.array(_with(posterior.noise_levels, v, level)),
+        noise_factors=_with(
+            posterior.noise_factors, v, _with(posterior.noise_factors[v], axis, factors)
+        ),
+    )
+    return replace(fit, posterior=posterior)
+
+
+def shift_of(before: Fit, fit: Fit, v: int, dim: str, moments: Moments) -> float:
     """How far a pass has moved a variable's cells: the sum of squares, in units of the noise."""
     posterior, axis = posterior_of(fit), fit.problem.variables[v].dims.index(dim)
     steps = packed.outer(

@@ -24,6 +24,7 @@ from dcnn.lowrank.norms import Norm
 from dcnn.lowrank.path import Path
 from dcnn.lowrank.posterior import hopeful, with_posterior
 from dcnn.lowrank.relearning import relearnt
+from dcnn.lowrank.sharding import Sharded
 from dcnn.lowrank.textbook import Textbook
 from dcnn.lowrank.validation import Validation
 from dcnn.lowrank.weights import Iterate
@@ -113,10 +114,14 @@ class Fitter:
         return replace(self._growth(key, fit.atoms, attempt), is_shown=is_shown).run(start)
 
     def extend(self, key: str, start: Fit) -> Grown:
-        """On the last rung, where the oracle has the last word."""
+        """On the last rung, where the oracle has the last word, unless the rows are in shards."""
+        if self.data.cut and self.data.cut.dim in start.factors:
+            return replace(self.settle(key, start), stop=Stop.CONVERGED)
         return replace(self._growth(key, start.atoms), is_strict=True).run(start)
 
     def settle(self, key: str, start: Fit) -> Grown:
+        if (cut := self.data.cut) and cut.dim in start.factors:
+            return Sharded(key, self.data, cut.dim).settle(start)
         return self._growth(key, start.atoms).settle(start, has_new_cells=self.validation is None)
 
     def is_no_worse(self, first: Grown, second: Grown) -> bool:

@@ -40,6 +40,12 @@ class Grown:
     doubted: tuple[str, ...] = ()  # the variables of which the likelihood weighed cells down
 
 
+def doubted_of(believed: dict[str, float], data: TrainingSet) -> tuple[str, ...]:
+    """The variables whose cells have less than their full weight."""
+    cells = zip(data.problem.names, data.observed)
+    return tuple(name for name, count in cells if believed.get(name, count) < count - 0.1)
+
+
 @dataclass(frozen=True)
 class Growth:
     name: str  # of its states
@@ -113,8 +119,7 @@ class Growth:
         error = self.validation.error(end.fit) if self.validation else None
         if self.is_shown:
             driver.show(end.fit.atoms, error)
-        cells = zip(end.fit.problem.names, self.data.observed)
-        doubted = tuple(name for name, count in cells if end.believed[name] < count - 0.1)
+        doubted = doubted_of(end.believed, self.data)
         return Grown(end.fit, end.counts, error, 0, None, end.stop == Stop.CONVERGED, doubted)
 
     def _proposal(self, state: Grown) -> Fit | None:

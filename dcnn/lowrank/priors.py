@@ -12,23 +12,27 @@ _NOISE_RANGE = 1e3  # how far a slice's precision may lie from its variable's
 
 def learn_prior(rows: Array, squares: Array, positions: Array | None, is_known: Array) -> Prior:
     """From the rows' means and mean squares. Rows without data would only repeat the old prior."""
-    known = rows[is_known]
-    count = max(len(known), 1)
-    mean = known.sum(axis=0) / count
-    variance = np.maximum(squares[is_known].sum(axis=0) / count - mean**2, 0)
+    prior = prior_of(is_known.sum(), rows[is_known].sum(axis=0), squares[is_known].sum(axis=0))
+    if positions is None or (pairs := is_known[1:] & is_known[:-1]).sum() < 8:
+        return prior
+    centred = rows - prior.mean
+    earlier, later = centred[:-1][pairs], centred[1:][pairs]
+    lagged = np.mean(earlier * later, axis=0) / prior.variance
+    # Labels only suggest an order. What chance alone would give does not confirm it.
+    correlation = np.where(lagged > 2.5 / np.sqrt(len(later)), np.minimum(lagged, 0.995), 0)
+    return Prior(prior.mean, prior.variance, correlation)
+
+
+def prior_of(rows: int, means: Array, squares: Array) -> Prior:
+    """Without order, from sums over so many rows."""
+    count = max(int(rows), 1)
+    mean = means / count
+    variance = np.maximum(squares / count - mean**2, 0)
     # Take the mean only as far as it stands out from its own error, and keep a few rows' worth
     # of doubt: a handful of rows that happen to agree must not pin the next one.
     power = mean**2 + variance + 1e-30
     mean = mean * np.maximum(1 - variance / (count * mean**2 + 1e-30), 0) * (count > 3)
-    variance = np.maximum(power - mean**2, power / count**2)
-    correlation = np.zeros(len(mean))
-    if positions is not None and (pairs := is_known[1:] & is_known[:-1]).sum() >= 8:
-        centred = rows - mean
-        earlier, later = centred[:-1][pairs], centred[1:][pairs]
-        lagged = np.mean(earlier * later, axis=0) / variance
-        # Labels only suggest an order. What chance alone would give does not confirm it.
-        correlation = np.where(lagged > 2.5 / np.sqrt(len(later)), np.minimum(lagged, 0.995), 0)
-    return Prior(mean, variance, correlation)
+    return Prior(mean, np.maximum(power - mean**2, power / count**2), np.zeros(len(mean)))
 
 
 def chain_precision(prior: Prior, positions: Array | None) -> tuple[Array, Array | None]:

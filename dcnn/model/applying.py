@@ -9,7 +9,7 @@ import xarray as xr
 from dcnn.core.cells import Cells
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
-from dcnn.data.sources import Given, source_of
+from dcnn.data.sources import Dense, Listed, source_of
 from dcnn.io.describing import refuse_taken_names, values_of
 from dcnn.io.labelling import with_fills
 from dcnn.io.layout import Layout, stacked
@@ -66,7 +66,7 @@ def _values(dataset: xr.Dataset, name: str, options: Options) -> Any:
     return values if isinstance(values, Cells) else np.asarray(values)
 
 
-def _sources(model: Fitted, layout: Layout, values: dict[str, Any]) -> dict[str, Given]:
+def _sources(model: Fitted, layout: Layout, values: dict[str, Any]) -> dict[str, Dense | Listed]:
     """Of the variables that the data have. A stacked member that they lack is all gaps."""
     sources = {}
     for name, ensemble in model.ensembles.items():

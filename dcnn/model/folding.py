@@ -13,7 +13,7 @@ from dcnn.core.records import Array
 from dcnn.core.scaling import Scaling, warp
 from dcnn.data.preparing import Prepared, surveyed
 from dcnn.data.slices import Slices
-from dcnn.data.sources import Given, Listed
+from dcnn.data.sources import Dense, Listed
 from dcnn.data.training import TrainingSet
 from dcnn.data.units import tamed
 from dcnn.engine.driver import Driver
@@ -31,7 +31,7 @@ _FEWEST_CELLS = 5  # from which a new slice takes its own scale
 
 
 def folded_in(
-    model: Fitted, move: Move, sources: dict[str, Given], options: Options
+    model: Fitted, move: Move, sources: dict[str, Dense | Listed], options: Options
 ) -> tuple[dict[str, Ensemble], dict[str, tuple[Array, Array]]]:
     """The ensembles on the data's rows, and tables of the observed and the existing cells."""
     ensembles = [_unlimited(model, own.moved(move)) for own in model.ensembles.values()]
@@ -69,7 +69,7 @@ def _folded(trial: Trial, is_new: dict[str, Array], branch: str, predictor: Pred
 
 
 def _lesson(item: Prepared, scaling: Scaling) -> Lesson:
-    return Lesson(item.variable, [], scaling.scaled(item.sample(1)), ())
+    return Lesson(item.variable, [], scaling.scaled(item.lesson()), ())
 
 
 def _nothing(variable: Variable) -> Listed:

@@ -110,7 +110,9 @@ def _learn(lesson: Lesson, base: None) -> Calendar:
         if not backfit.sweep(waves := [Term(shape, period) for shape in (Shape.COS, Shape.SIN)]):
             break
         terms += waves
-    return backfit.run(_distinct([effect.term for effect, _ in backfit.effects.values()]), _SWEEPS - 1)
+    return backfit.run(
+        _distinct([effect.term for effect, _ in backfit.effects.values()]), _SWEEPS - 1
+    )
 
 
 class _Backfit:
@@ -165,7 +167,10 @@ class _Backfit:
             count = prod(series.shape) * term.bins
             if 2 * count > len(self.cells):
                 continue
-            places, own = series.numbers * term.bins + bins, heights * look_up(ramp, self.cells.index)
+            places, own = (
+                series.numbers * term.bins + bins,
+                heights * look_up(ramp, self.cells.index),
+            )
             key = (*vars(term).values(), series.shape, ramp.shape)
             if key in self.effects:
                 self.left += self.effects.pop(key)[1][places] * own

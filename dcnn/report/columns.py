@@ -48,17 +48,30 @@ def by_column(
 ) -> dict[str, Any]:
     variables = _of_arrays(summary["variables"], inputs)
     tables = [table for item in inputs for table in item.tables]
-    left = {id(table): _left_missing(table, dataset) for table in tables if may_leave_gaps}
+    left = {
+        id(table): _left_missing(table, dataset)
+        for table in tables
+        if may_leave_gaps and not table.bulk
+    }
     for title, item, name in titled_columns(inputs):
         if name not in (first := item.tables[0]).values:
             continue
-        is_gap = np.concatenate([np.isnan(table.values[name]) for table in item.tables])
-        gaps = missing = int(is_gap.sum())
+        rows = sum(table.rows for table in item.tables)
+        gaps = missing = _gaps(item.tables, name, evidence)
         if first.roles[name] == FILL:
             missing = sum(left.get(id(table), {}).get(name, 0) for table in item.tables)
-        counts = {"observed": len(is_gap) - gaps, "filled": gaps - missing, "left_missing": missing}
+        counts = {"observed": rows - gaps, "filled": gaps - missing, "left_missing": missing}
         variables[title] = counts | _scores(first, name, evidence)
     return summary | {"variables": variables, "roles": roles_of(summary["roles"], inputs)}
+
+
+def _gaps(tables: Sequence["Table"], column: str, evidence: Evidence) -> int:
+    if not tables[0].bulk:
+        return sum(int(np.isnan(table.values[column]).sum()) for table in tables)
+    group, place = tables[0].group_of(column)
+    if (record := evidence.records.get(group.name)) is None:
+        return sum(table.rows for table in tables)
+    return int((record.existing - record.observed).ravel()[place])
 
 
 def _left_missing(table: "Table", dataset: xr.Dataset) -> dict[str, int]:

@@ -50,7 +50,8 @@ def _content(result: Run, details: bool) -> dict[str, Any]:
     records = {n: own for n, own in evidence.records.items() if f"{n}_std" in result.dataset}
     shown = set(problem.lengths) if details else samples.impersonal_dims(result.dataset)
     drawn = [
-        samples.draw(result.dataset, own, shown) for own in list(records.values())[:_MOST_VARIABLES]
+        samples.draw(result.dataset, result.model, own, shown)
+        for own in list(records.values())[:_MOST_VARIABLES]
     ]
     # Slices go by their labels, which may be individuals'.
     variables = {

@@ -14,7 +14,9 @@ from dcnn.core.records import Array
 from dcnn.data.survey import domain_of
 from dcnn.data.tiling import Tiling
 from dcnn.io import axes
+from dcnn.io.restoring import listed_arrays
 from dcnn.kernels.blocks import listed
+from dcnn.model.fitted import Fitted
 from dcnn.report.evidence import Record
 
 FEWEST_INDIVIDUALS = 5  # behind any mean or bar that is drawn
@@ -65,11 +67,14 @@ class Sample:
         return None
 
 
-def draw(dataset: xr.Dataset, record: Record, shown: set[str]) -> Sample:
+def draw(dataset: xr.Dataset, model: Fitted, record: Record, shown: set[str]) -> Sample:
     variable, source, name = record.variable, record.values, record.variable.name
     if isinstance(source, Cells):
-        every = slice(None, None, len(source) // _MOST_LISTED + 1)
-        return Sample(record, shown, source.select(every), dataset[name].data.data[every])
+        cells = source.select(slice(None, None, len(source) // _MOST_LISTED + 1))
+        ensemble = model.ensembles[model.layout.members[name].variable]
+        return Sample(
+            record, shown, cells, listed_arrays(model.layout, name, ensemble, cells)[0].data
+        )
     box = _box(variable, record.audit.cells)
     filled = {"after": dataset[name], "sd": dataset[f"{name}_std"]}
     view = xr.Dataset(filled).isel(dict(zip(variable.dims, box))).compute()

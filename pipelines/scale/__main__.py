@@ -5,11 +5,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pipelines.scale import faults, flat, large, real, shapes, slurm, workers
+from pipelines.scale import faults, flat, large, lists, real, shapes, slurm, workers
 from pipelines.scale.figures import Figure, table
 
 STUDIES = {"large": large, "shapes": shapes, "faults": faults, "flat": flat}
-STUDIES |= {"real": real, "workers": workers, "slurm": slurm}
+STUDIES |= {"lists": lists, "real": real, "workers": workers, "slurm": slurm}
 
 
 def main() -> int:

@@ -53,7 +53,7 @@ class Run:
         yield Figure(f"{label}: worker restarts", len(self.worker_peaks) - self.plan["workers"], 0)
 
 
-def complete(source: Path, output: Path, **settings: Any) -> Run:
+def complete(source: Path, output: Path | str, **settings: Any) -> Run:
     run = Run(inspect(source, **settings)["plan"])
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
     command = [sys.executable, "-c", _COMMAND, "complete", source, "-o", output, "--json", *flags]
@@ -63,7 +63,7 @@ def complete(source: Path, output: Path, **settings: Any) -> Run:
         listener.start()
         while driver.poll() is None:
             with suppress(psutil.Error, OSError, TypeError):  # processes and files come and go
-                _look(run, driver, Path(f"{output}.dcnn"))
+                _look(run, driver, Path(f"{Path(output)}.dcnn"))
             time.sleep(0.5)
         run.seconds = time.monotonic() - began
         listener.join()

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dcnn.core.errors import InputError
 from dcnn.core.records import Array
 from dcnn.io.groups import (
     ASKED,
@@ -22,6 +21,7 @@ from dcnn.io.groups import (
     ROW_NUMBERS,
     Group,
     folded,
+    listed_twice,
 )
 from dcnn.io.tables.rows import distinct_rows
 from dcnn.io.tables.table import Table
@@ -86,14 +86,8 @@ def _per_place(table: Table, column: str, which: Array) -> Array:
     merged[which[is_seen]] = values[is_seen]
     if (clashes := is_seen & (merged[which] != values)).any():
         row = clashes.argmax()
-        cell = ", ".join(
-            f"{dim}={axis.labels[axis.codes[row]]}" for dim, axis in table.axes.items()
-        )
-        raise InputError(
-            f"{table.sheet.name} lists {column!r} at {cell} twice, as {values[row]:.15g} and "
-            f"{merged[which[row]]:.15g}. Add the column that tells the rows apart to --index, "
-            "or delete one."
-        )
+        cell = {dim: axis.labels[axis.codes[row]] for dim, axis in table.axes.items()}
+        raise listed_twice(table.sheet.name, column, cell, values[row], merged[which[row]])
     return merged
 
 
@@ -106,8 +100,5 @@ def _dense(places: Array, block: Array, shape: list[int]) -> Array:
 def _listed(places: Array, block: Array, shape: list[int], group: Group) -> Any:
     import sparse
 
-    if group.dim:
-        rows, width = block.shape
-        columns = np.tile(np.arange(width, dtype=places.dtype), rows)
-        places, shape = np.vstack([np.repeat(places, width, axis=1), columns]), [*shape, width]
-    return sparse.COO(places, block.ravel(), tuple(shape), False, sorted=True, fill_value=np.nan)
+    cells = group.cells(places, block, shape)
+    return sparse.COO(cells.index, cells.values, cells.shape, False, sorted=True, fill_value=np.nan)

@@ -59,12 +59,20 @@ def column_roles(
     measured = {place for place, role in roles.items() if role in (FILL, PREDICTOR)}
     if measured - judges:
         roles |= dict.fromkeys(measured.intersection(judges) - asked - predictors, JUDGE)
-    for place, role in roles.items():
-        if role in (FILL, PREDICTOR) or place in judges:
-            _refuse_strays(sheet, place, columns[place])
-        if role == FILL:
-            _refuse_taken_names(sheet, sheet.columns[place].strip())
+    refuse_strays(sheet, columns, roles, options)
+    for place in (place for place, role in roles.items() if role == FILL):
+        _refuse_taken_names(sheet, sheet.columns[place].strip())
     return roles
+
+
+def refuse_strays(
+    sheet: Sheet, columns: Mapping[int, Column], roles: Mapping[int, str], options: Options
+) -> None:
+    """Words among the numbers of a column that is used."""
+    judges = {sheet.place(condition.name) for condition in options.conditions}
+    for place, column in columns.items():
+        if roles[place] in (FILL, PREDICTOR) or place in judges:
+            _refuse_stray(sheet, place, column)
 
 
 def _obstacle(name: str, column: Column) -> str | None:
@@ -101,7 +109,7 @@ def _counts_rows(values: Array) -> bool:
     return bool(np.mean(np.diff(values) == 1) > 0.9 or (steps.all() and np.mean(steps == 1) > 0.6))
 
 
-def _refuse_strays(sheet: Sheet, place: int, column: Column) -> None:
+def _refuse_stray(sheet: Sheet, place: int, column: Column) -> None:
     name = sheet.columns[place].strip()
     for word, row in column.examples.items():
         way_out = f"Correct it, or pass --na-values '{word}' if it marks a gap"

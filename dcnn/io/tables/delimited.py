@@ -1,9 +1,11 @@
 """Text files as sheets: CSV and its kin, and FROSTT's lists of cells."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import charset_normalizer
 import numpy as np
@@ -14,14 +16,16 @@ import pyarrow.compute as pc
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
 from dcnn.engine.files import Place
+from dcnn.io.tables import sheets
 from dcnn.io.tables.headers import HEAD, Header, check_header, find_header
 from dcnn.io.tables.numbers import decimal_mark
 from dcnn.io.tables.records import BLOCK_BYTES, Text
-from dcnn.io.tables.sheets import Dialect, Sheet, as_batch, may_hold, opened
+from dcnn.io.tables.sheets import Batches, Dialect, Sheet, as_batch, may_hold, opened
 
 _SEPARATORS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # as spreadsheets save; the strictest first
 _HEAD_BYTES = 2**17
+_PACKING = 4  # of numbers, by gzip
 _MARK = "\ufeff"
 csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES))
 
@@ -50,8 +54,25 @@ def of_text(path: str, index: Sequence[str], options: Options) -> Sheet:
     newline = head[stop - 1][len(head[stop - 1].rstrip("\r\n")) :] or "\n"
     dialect = Dialect(separator, decimal, newline, encoding, mark + "".join(head[:start]))
     units = tuple(map(tuple, records[header.place + 1 :][: header.units]))
-    batches = partial(_batches, text, len(names))
-    return Sheet(path, tuple(names), batches, str(Place.of(path)), dialect, units=units)
+    return replace(_sheet(text, names, _batches, dialect), units=units)
+
+
+def _sheet(
+    text: Text, names: Sequence[str], read: Callable[[Text, int], Any], dialect: Dialect
+) -> Sheet:
+    """A file that cannot be cut is a part, if it is small enough."""
+    place, is_packed = Place.of(text.path), text.path.lower().endswith(".gz")
+    size = (place.fs.size(place.path) or 0) * (_PACKING if is_packed else 1)
+    can_cut = not (is_packed or text.encoding == "utf-16" or dialect.newline == "\r")
+
+    def parts() -> list[Batches]:
+        own = text.parts(sheets.PART_BYTES) if can_cut else [text]
+        return [partial(read, part, len(names)) for part in own]
+
+    sheet = Sheet(text.path, tuple(names), partial(read, text, len(names)), str(place), dialect)
+    return replace(
+        sheet, size=size, parts=parts if can_cut or size < _PACKING * sheets.PART_BYTES else None
+    )
 
 
 def _encoding(path: str) -> str:
@@ -106,8 +127,8 @@ def of_tensor(path: str, index: Sequence[str]) -> Sheet:
     if (order := len(first) - 1) < 1:
         raise InputError(f"{path} lists no cell. Each line needs positions and then a value.")
     modes = tuple(index) if len(index) == order else tuple(f"mode{k + 1}" for k in range(order))
-    batches = partial(_tensor_batches, Text(path, "utf-8", "\x1f", 1, has_quotes=False), order + 1)
-    return Sheet(path, (*modes, "value"), batches, str(Place.of(path)), Dialect(" "), modes)
+    text = Text(path, "utf-8", "\x1f", 1, has_quotes=False)
+    return replace(_sheet(text, (*modes, "value"), _tensor_batches, Dialect(" ")), index=modes)
 
 
 def _tensor_batches(text: Text, width: int) -> Iterator[pd.DataFrame]:

@@ -25,6 +25,7 @@ class Fills(NamedTuple):
     values: Array
     std: Array
     flags: Array
+    has_any: bool  # also where these are the fills of one part of it
 
 
 def fills_of(table: Table, dataset: xr.Dataset) -> dict[str, Fills]:
@@ -51,7 +52,7 @@ def fills_of(table: Table, dataset: xr.Dataset) -> dict[str, Fills]:
         values, std, flags = _at([array.data for array in arrays.values()], index)
         flags = np.maximum(flags, Flag.FILLED.value)  # a blank may be observed in a repeated row
         parts = (np.split(part, np.cumsum(counts)[:-1]) for part in (values, std, flags))
-        fills |= {name: Fills(*own) for name, *own in zip(columns, rows, *parts)}
+        fills |= {n: Fills(*own) for n, *own in zip(columns, rows, *parts, map(bool, counts))}
     return {name: fills[name] for name in table.filled_columns if name in fills}
 
 
@@ -77,13 +78,13 @@ def filled_batches(table: Table, fills: dict[str, Fills], is_text: bool) -> Iter
             is_blank = np.isnan(values)
             found = np.searchsorted(own.rows, rows[is_blank])
             std, flags = np.zeros(len(rows)), np.zeros(len(rows), np.int8)
-            values[is_blank], std[is_blank], flags[is_blank] = (part[found] for part in own[1:])
+            values[is_blank], std[is_blank], flags[is_blank] = (part[found] for part in own[1:4])
             is_new = is_blank & ~np.isnan(values)
             if is_text:
                 spelt = [spell(part[is_new], std[is_new], sheet.decimal) for part in (values, std)]
                 olds = (as_text(batch[place]), pc.if_else(pa.array(is_blank), "", "0"))
                 columns[place], std = (_with(old, is_new, new) for old, new in zip(olds, spelt))
-            elif sheet.dialect or len(own.rows):
+            elif sheet.dialect or own.has_any:
                 columns[place] = _in_type(batch[place], values, is_new, own)
             extras += [std, flags]
         yield pd.DataFrame(dict(enumerate([*columns.values(), *extras])), batch.index)
@@ -121,7 +122,7 @@ def spell(values: Array, std: Array, decimal: str) -> pa.Array:
 
 def _with_added_rows(table: Table) -> Iterator[tuple[Array, pd.DataFrame]]:
     """Batches, each with the numbers that its rows have in the table's arrays."""
-    own_rows, start = table.codes.shape[1] - len(table.slots), 0
+    own_rows, start = table.rows - len(table.slots), 0
     for batch in table.sheet.batches():
         rows, stop = np.arange(start, start + len(batch)), start + len(batch)
         is_here = (table.slots >= start) & (table.slots < stop + (stop == own_rows))

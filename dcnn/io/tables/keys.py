@@ -42,7 +42,9 @@ class KeyReader:
 
     def add(self, cells: pd.Series) -> None:
         codes, distinct = pd.factorize(cells)
-        is_blank = np.append(distinct.astype(str).str.strip() == "", True)[codes]
+        is_blank = codes < 0
+        if distinct.dtype.kind not in "iu":
+            is_blank |= np.append(distinct.astype(str).str.strip() == "", True)[codes]
         if is_blank.any():
             raise InputError(
                 f"{self._sheet.where(cells.index[is_blank.argmax()])} has no {self._name}, which "

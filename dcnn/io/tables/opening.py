@@ -11,16 +11,19 @@ import xarray as xr
 
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
+from dcnn.engine.scheduler import Engine
 from dcnn.io import formats, steps
 from dcnn.io.axes import calendar, is_time, snapped
-from dcnn.io.groups import Group, folded
+from dcnn.io.groups import ORIGIN, Group, folded
 from dcnn.io.roles import MOST_DIMS
 from dcnn.io.tables.arrays import as_dataset, stacked
 from dcnn.io.tables.axes import Axis
 from dcnn.io.tables.rows import distinct_rows, with_rows
+from dcnn.io.tables.scanning import scanned
 from dcnn.io.tables.sheets import Sheet
 from dcnn.io.tables.sources import are_unnamed, open_sheets
 from dcnn.io.tables.table import Table, read_table
+from dcnn.io.tables.unread import Origin
 from dcnn.io.tables.zones import refuse_skipped_hours
 
 _MOST_SERIES = 24
@@ -32,12 +35,20 @@ def open_tables(
     options: Options,
     note: Callable[[str], None],
     known: Sequence[Group],
+    engine: Callable[[], Engine] | None,
 ) -> list[tuple[xr.Dataset, list[Table]]]:
-    """Data sets, each with the tables that it was made of. `arrays` are the other inputs."""
+    """Data sets, each with the tables that it was made of. `arrays` are the other inputs.
+
+    Without an `engine` to scan them, even large tables are read whole.
+    """
     sheets = open_sheets(items, options, note, known)
     options = replace(options, index=()) if are_unnamed(options.index, known) else options
     columns = [column for group in known for column in group.columns]
-    tables = [_on_time_axis(read_table(s, options, columns), options.freq, note) for s in sheets]
+    large = scanned(sheets, options, engine) if engine else {}
+    tables = [
+        _on_time_axis(large.get(s) or read_table(s, options, columns), options.freq, note)
+        for s in sheets
+    ]
     for table in tables:
         if table.sheet.is_guessed:
             _refuse_repeated_times(table)
@@ -59,7 +70,10 @@ def open_tables(
         groups = _known_groups(whole, known) or _groups(whole, name, apart, taken)
         taken |= {group.name for group in groups}
         stack = [replace(table, groups=groups) for table in stack]
-        opened.append((as_dataset(replace(whole, groups=groups)), stack))
+        dataset = as_dataset(replace(whole, groups=groups))
+        for group in groups if whole.bulk else ():
+            dataset.variables[group.name].encoding[ORIGIN] = Origin(stack, group)
+        opened.append((dataset, stack))
     return opened
 
 
@@ -101,7 +115,9 @@ def _stacks(tables: list[Table]) -> list[list[Table]]:
     """Tables with the same columns and no row in common, as one per station, are one table."""
     alike: dict[Any, list[Table]] = {}
     for table in tables:
-        alike.setdefault((*_kinds(table), frozenset(table.values)), []).append(table)
+        alike.setdefault(
+            (*_kinds(table), frozenset(table.values), table.bulk and table.bulk.reader), []
+        ).append(table)
     stacks = []
     for own in alike.values():
         counts = [distinct_rows(t.codes)[0].shape[1] for t in (stacked(own), *own) if own[1:]]

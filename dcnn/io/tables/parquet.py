@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -13,7 +14,7 @@ import pyarrow.parquet as pq
 from dcnn.engine.files import Place
 from dcnn.io.groups import folded
 from dcnn.io.tables import sheets
-from dcnn.io.tables.sheets import Sheet, as_batch, as_text, explained
+from dcnn.io.tables.sheets import Batches, Sheet, as_batch, as_text, explained
 
 
 def of_parquet(path: str, index: Sequence[str]) -> Sheet:
@@ -28,31 +29,80 @@ def of_parquet(path: str, index: Sequence[str]) -> Sheet:
     with explained(path):
         source = place.path if place.is_folder() else [place.path]
         dataset = ds.dataset(source, format="parquet", filesystem=files, partitioning=partitioning)
+        size = 8 * len(dataset.schema) * dataset.count_rows()
     schema = dataset.schema
-
-    def batches() -> Iterator[pd.DataFrame]:
-        size, start = sheets.BATCH_CELLS // len(schema) + 1, 1
-        ahead = {"batch_readahead": 1, "fragment_readahead": 1}
-        with explained(path):
-            for batch in filter(len, dataset.to_batches(batch_size=size, **ahead)):
-                yield as_batch(batch.columns, range(start, start := start + len(batch)))
-
     stored = (schema.pandas_metadata or {}).get("index_columns", ())
     own = tuple(name for name in stored if isinstance(name, str))
-    return Sheet(path, tuple(schema.names), batches, str(place), index=own, schema=schema)
+    batches, parts = partial(_batches, path, schema, [dataset], 0), partial(_parts, path, dataset)
+    return Sheet(
+        path,
+        tuple(schema.names),
+        batches,
+        str(place),
+        index=own,
+        schema=schema,
+        size=size,
+        parts=parts,
+    )
+
+
+def _batches(
+    path: str, schema: pa.Schema, pieces: list[Any], before: int
+) -> Iterator[pd.DataFrame]:
+    import pyarrow.dataset as ds
+
+    size, start = sheets.BATCH_CELLS // len(schema) + 1, before + 1
+    settings = {"batch_size": size, "batch_readahead": 1, "fragment_readahead": 1}
+    with explained(path):
+        for piece in pieces:
+            own = {"schema": schema} if isinstance(piece, ds.Fragment) else {}
+            for batch in filter(len, piece.to_batches(**own, **settings)):
+                yield as_batch(batch.columns, range(start, start := start + len(batch)))
+
+
+def _parts(path: str, dataset: Any) -> list[Batches]:
+    """Runs of row groups."""
+    runs: dict[int, tuple[list[Any], int]] = {}
+    rows, most = 0, sheets.PART_BYTES // (8 * len(dataset.schema))
+    with explained(path):
+        for file in dataset.get_fragments():
+            for group, own in zip(file.split_by_row_group(), file.row_groups):
+                if own.num_rows:
+                    runs.setdefault(rows // most, ([], rows))[0].append(group)
+                rows += own.num_rows
+    return [partial(_batches, path, dataset.schema, *run) for run in runs.values()]
 
 
 def write_parquet(
-    header: list[str], batches: Iterable[pd.DataFrame], path: str, like: pa.Schema | None
+    header: list[str], batches: Iterable[pd.DataFrame], file: Any, like: pa.Schema | None
 ) -> None:
     tables = (
         pa.Table.from_arrays([_typed(cells) for _, cells in batch.items()], header)
         for batch in batches
     )
     first = next(tables)
-    schema = first.schema if like is None else _described(first.schema, like)
-    with pq.ParquetWriter(path, schema) as writer:
-        for table in chain([first], tables):
+    _write(
+        chain([first], tables),
+        file,
+        first.schema if like is None else _described(first.schema, like),
+    )
+
+
+def join_parquet(parts: Sequence[Place], file: str) -> None:
+    """The fills of one part may need more digits than another's."""
+
+    def each(read: Callable[[Any], Any]) -> Iterator[Any]:
+        for part in parts:
+            with part.fs.open(part.path) as opened:
+                yield read(opened)
+
+    schema = pa.unify_schemas(list(each(pq.read_schema)), promote_options="permissive")
+    _write(each(pq.read_table), file, schema)
+
+
+def _write(tables: Iterable[pa.Table], file: Any, schema: pa.Schema) -> None:
+    with pq.ParquetWriter(file, schema) as writer:
+        for table in tables:
             writer.write_table(table.cast(schema))
 
 

@@ -2,7 +2,8 @@
 
 import csv
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,28 @@ class Text:
     skipped: int = 0  # lines
     has_quotes: bool = True
     is_spaced: bool = False  # a space after each separator is layout
+    span: tuple[int, int] | None = None  # the bytes of a part
+    before: int = 0  # the lines before those
+
+    def parts(self, size: int) -> list["Text"]:
+        """Of about `size` bytes each. They end where a line does, outside quotes."""
+        starts, lines, quotes = {0: 0}, 0, 0
+        with opened(self.path) as file:
+            while block := file.read(size) + file.readline():
+                lines, quotes = lines + block.count(b"\n"), quotes + block.count(b'"')
+                while self.has_quotes and quotes % 2 and (line := file.readline()):
+                    lines, quotes = lines + 1, quotes + line.count(b'"')
+                if len(starts) > 1 and len(block) < size:  # the rest may hold no row
+                    starts.popitem()
+                if lines > self.skipped:
+                    starts[file.tell()] = lines
+        spans = list(pairwise(starts))
+        own = [replace(self, span=span, before=starts[span[0]], skipped=0) for span in spans[1:]]
+        return [replace(self, span=spans[0]), *own] if own else [self]
 
     def rows(self) -> Iterator[tuple[Array, list[pa.Array]]]:
         """In batches: the number of each row's first line, and the columns."""
-        line = self.skipped + 1
+        line = self.before + self.skipped + 1
         for columns, uneven in self._blocks():
             heights = 1 + sum(map(_line_breaks, columns)) + np.zeros(len(columns[0]), int)
             lines = line + np.cumsum(heights) - heights
@@ -73,9 +92,13 @@ class Text:
         # Arrow reads ahead on a thread, which a Python file that is closed early would upset.
         place = Place.of(self.path)
         is_plain = place.is_local and not self.path.lower().endswith(".gz")
-        with explained(self.path) if is_plain else opened(self.path) as file:
+        with explained(self.path) if is_plain or self.span else opened(self.path) as file:
+            if self.span:
+                file = pa.BufferReader(place.fs.cat_file(place.path, *self.span))
             try:
-                batches = arrow_csv.open_csv(file or place.path, reading, parsing, converting)
+                batches = arrow_csv.open_csv(
+                    place.path if file is None else file, reading, parsing, converting
+                )
                 for batch in _then_nothing(batches):
                     own: dict[int, str] = {}
                     for number in sorted(uneven):  # Arrow may have read ahead
@@ -87,8 +110,9 @@ class Text:
             except pa.ArrowInvalid as error:
                 if "straddl" in str(error):
                     raise InputError(
-                        f"{self.path} has a row of over {BLOCK_BYTES >> 20} MB after row {done}. "
-                        "A quote is probably left open there: close or delete it."
+                        f"{self.path} has a row of over {BLOCK_BYTES >> 20} MB after row "
+                        f"{self.before + done}. A quote is probably left open there: close or "
+                        "delete it."
                     ) from None
                 if not str(error).startswith(("Empty CSV", "Could not skip")):  # there is no row
                     raise

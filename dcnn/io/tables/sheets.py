@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import fsspec
@@ -16,9 +16,11 @@ from dcnn.io import formats
 from dcnn.io.groups import folded
 
 BATCH_CELLS = 2**20
+PART_BYTES = 2**25  # of a large table, that one task reads
 ROW, ROW_NUMBER, TIME = "row", "row_number", "time"  # the names of an index that has none
 
 Records = tuple[tuple[Any, ...], ...]
+Batches = Callable[[], Iterator[pd.DataFrame]]
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,12 @@ class Dialect:
     preamble: str = ""  # all that stands before the header
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sheet:
     name: str  # for messages
     columns: tuple[str, ...]
     # Columns go by position, as names may be blank. Rows go by the number that a person sees.
-    batches: Callable[[], Iterator[pd.DataFrame]]
+    batches: Batches
     path: str | None = None
     dialect: Dialect | None = None  # of a text file, all of whose cells are text
     index: tuple[str, ...] = ()  # the columns that identify a row, if none are asked for
@@ -45,6 +47,15 @@ class Sheet:
     title: str | None = None  # of a workbook's sheet
     above: Records = ()  # a workbook's rows above the header
     units: Records = ()  # the rows between the header and the data
+    size: int = 0  # of a file: about the bytes of its cells
+    parts: Callable[[], list[Batches]] | None = None  # if they can be read side by side
+
+    def in_parts(self) -> list["Sheet"]:
+        assert self.parts is not None
+        return [replace(self, batches=own, parts=None) for own in self.parts()]
+
+    def of_batches(self, batches: list[pd.DataFrame]) -> "Sheet":
+        return replace(self, batches=batches.__iter__, parts=None)
 
     @property
     def decimal(self) -> str:

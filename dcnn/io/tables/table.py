@@ -1,7 +1,8 @@
 """Read a sheet once: where each row lies, and the numbers of its measurement columns."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,16 @@ _LONGEST_MODE = 10**7
 
 
 @dataclass(frozen=True)
+class Bulk:
+    """All the rows of a table that is too large to hold."""
+
+    parts: list[Sheet]
+    reader: Any  # a `PartReader`
+    rows: int
+    counts: dict[str, Array]  # by dimension, the rows of each label, in all tables like this one
+
+
+@dataclass(frozen=True)
 class Table:
     """Arrays over rows hold the sheet's own rows first, and then any that were added."""
 
@@ -35,6 +46,19 @@ class Table:
     groups: tuple[Group, ...] = ()
     # Per added row, how many of the sheet's own rows come before it.
     slots: Array = field(default_factory=lambda: np.zeros(0, int))
+    bulk: Bulk | None = None  # with it, the arrays hold only the first rows
+
+    @property
+    def rows(self) -> int:
+        return self.bulk.rows if self.bulk else len(next(iter(self.axes.values())).codes)
+
+    def whole(self) -> "Table":
+        """With all its rows in memory."""
+        if self.bulk is None:
+            return self
+        own = self.bulk.reader.table(self.sheet)
+        axes = {dim: replace(axis, codes=own.axes[dim].codes) for dim, axis in self.axes.items()}
+        return replace(self, axes=axes, values=own.values, bulk=None)
 
     @property
     def codes(self) -> Array:
@@ -52,7 +76,7 @@ class Table:
         )
 
 
-def _index_places(sheet: Sheet, index: Sequence[str]) -> dict[str, int]:
+def index_places(sheet: Sheet, index: Sequence[str]) -> dict[str, int]:
     """Of those `index` columns that the sheet has, or else of its own."""
     places = {name: sheet.place(name) for name in index}
     if sheet.is_tensor or not index:
@@ -70,7 +94,7 @@ def read_keys(
     sheet: Sheet, index: Sequence[str], use: Callable[[pd.DataFrame], None]
 ) -> dict[str, KeyReader]:
     """One pass over the sheet, in which `use` gets each batch too."""
-    readers = {name: KeyReader(sheet, place) for name, place in _index_places(sheet, index).items()}
+    readers = {name: KeyReader(sheet, place) for name, place in index_places(sheet, index).items()}
     rows = 0
     for batch in sheet.batches():
         rows += len(batch)
@@ -83,7 +107,23 @@ def read_keys(
 
 
 def read_table(sheet: Sheet, options: Options, known: Collection[str] = ()) -> Table:
-    taken = _index_places(sheet, options.index).values()
+    readers, columns = read_columns(sheet, options, known)
+    axes = axes_of({n: own.key(options.date_format) for n, own in readers.items()}, sheet.name)
+    axes = in_utc(axes, options.timezone, sheet.name)
+    if not axes:
+        rows = np.arange(len(columns[0].numbers()), dtype=np.int32)
+        axes = {sheet.index[0]: Axis(pd.Index(rows, np.int64), rows, lambda new: {})}
+    axes = checked_axes(sheet, axes)
+    return table_of(
+        sheet, axes, columns, roles_in(sheet, readers, columns, options, known), options
+    )
+
+
+def read_columns(
+    sheet: Sheet, options: Options, known: Collection[str] = ()
+) -> tuple[dict[str, KeyReader], dict[int, Column]]:
+    """Those of the index, and the others."""
+    taken = index_places(sheet, options.index).values()
     asked = {sheet.place(name) for name in (*options.var, *options.predictor, *known)}
     columns = {
         place: Column(is_opaque=_is_opaque(sheet, place, place in asked))
@@ -96,17 +136,33 @@ def read_table(sheet: Sheet, options: Options, known: Collection[str] = ()) -> T
         for place, column in columns.items():
             column.add(batch[place], sheet.decimal, blanks)
 
-    readers = read_keys(sheet, options.index, collect)
-    axes = axes_of({n: own.key(options.date_format) for n, own in readers.items()}, sheet.name)
-    axes = in_utc(axes, options.timezone, sheet.name)
-    if not axes:
-        rows = np.arange(len(columns[0].numbers()), dtype=np.int32)
-        axes = {sheet.index[0]: Axis(pd.Index(rows, np.int64), rows, lambda new: {})}
+    return read_keys(sheet, options.index, collect), columns
+
+
+def checked_axes(sheet: Sheet, axes: dict[str, Axis]) -> dict[str, Axis]:
     if len(axes) > MOST_DIMS:
         raise InputError(f"{sheet.name} has {len(axes)} index columns; the limit is {MOST_DIMS}.")
-    if sheet.is_tensor:
-        axes = {dim: _from_one(sheet, axis) for dim, axis in axes.items()}
-    roles = dict.fromkeys(taken, INDEX) | column_roles(sheet, columns, options, known)
+    return {dim: _from_one(sheet, own) for dim, own in axes.items()} if sheet.is_tensor else axes
+
+
+def roles_in(
+    sheet: Sheet,
+    readers: dict[str, KeyReader],
+    columns: dict[int, Column],
+    options: Options,
+    known: Collection[str] = (),
+) -> dict[int, str]:
+    index = {reader.place: INDEX for reader in readers.values()}
+    return index | column_roles(sheet, columns, options, known)
+
+
+def table_of(
+    sheet: Sheet,
+    axes: dict[str, Axis],
+    columns: dict[int, Column],
+    roles: dict[int, str],
+    options: Options,
+) -> Table:
     names = {place: sheet.columns[place].strip() for place in sorted(roles)}
     is_valid = _valid_rows(sheet, columns, options)
     values = {

@@ -1,7 +1,9 @@
 """Write batches of rows as CSV, TSV, Parquet, a workbook or a FROSTT tensor."""
 
 import gzip
+import io
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from math import prod
@@ -13,11 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xarray as xr
 
+from dcnn.engine.files import Place
 from dcnn.io import formats, placing
 from dcnn.io.arrays.packing import unpacked
 from dcnn.io.describing import SUFFIXES
 from dcnn.io.tables import filling
-from dcnn.io.tables.parquet import write_parquet
+from dcnn.io.tables.parquet import join_parquet, write_parquet
 from dcnn.io.tables.sheets import BATCH_CELLS, Dialect, Records, Sheet, as_text, may_hold
 from dcnn.io.tables.table import Table
 
@@ -25,10 +28,34 @@ _FORMULA = r"^([=@\t\r]|[-+][^\d.,]|[-+].*[(|!])"
 
 
 def write_table(table: Table, dataset: xr.Dataset, path: str) -> None:
+    table = table.whole()
     fills, sheet = filling.fills_of(table, dataset), table.sheet
-    is_text = sheet.dialect is not None and formats.suffix(path) in (*formats.TEXT, ".tns")
-    batches = filling.filled_batches(table, fills, is_text)
-    write_rows(filling.header(table, fills), batches, path, sheet)
+    write_rows(
+        filling.header(table, fills), _filled(table, fills, formats.suffix(path)), path, sheet
+    )
+
+
+def _filled(table: Table, fills: dict[str, filling.Fills], suffix: str) -> Iterator[pd.DataFrame]:
+    is_text = table.sheet.dialect is not None and suffix in (*formats.TEXT, ".tns")
+    return filling.filled_batches(table, fills, is_text)
+
+
+def as_part(table: Table, fills: dict[str, filling.Fills], suffix: str) -> bytes:
+    """Some rows of an output, for `join_parts`."""
+    batches, file = _filled(table, fills, suffix), io.BytesIO()
+    if suffix in formats.PARQUET:
+        write_parquet(filling.header(table, fills), batches, file, table.sheet.schema)
+    else:
+        file.writelines(text.encode() for text in _texts(batches, table.sheet, suffix))
+    return file.getvalue()
+
+
+def join_parts(header: list[str], parts: Sequence[Place], path: str, like: Sheet) -> None:
+    with placing.replacing(path) as draft:
+        if formats.suffix(path) in formats.PARQUET:
+            return join_parquet(parts, draft)
+        with _text_file(header, draft, like) as file:
+            file.writelines(part.fs.cat_file(part.path).decode() for part in parts)
 
 
 def write_frame(frame: pd.DataFrame, path: str) -> None:
@@ -77,13 +104,19 @@ def write_rows(
 
             top = (*(like.above if like else ()), *_headings(header, like))
             return write_workbook(top, batches, draft, (like and like.title) or "filled")
-        opener: Any = gzip.open if path.lower().endswith(".gz") else open
-        with opener(draft, "wt", encoding=_dialect(like, suffix).encoding, newline="") as file:
-            if suffix == ".tns" and like is not None:
-                for batch in batches:
-                    file.write(_lines(batch.iloc[:, : len(like.columns)], Dialect(" ")))
-            else:
-                write_text(header, batches, file, like, suffix)
+        with _text_file(header, draft, like) as file:
+            file.writelines(_texts(batches, like, suffix))
+
+
+@contextmanager
+def _text_file(header: list[str], path: str, like: Sheet | None) -> Iterator[TextIO]:
+    """With all that stands above the rows."""
+    opener: Any = gzip.open if path.lower().endswith(".gz") else open
+    suffix = formats.suffix(path)
+    with opener(path, "wt", encoding=_dialect(like, suffix).encoding, newline="") as file:
+        if suffix != ".tns":
+            write_text(header, [], file, like, suffix)
+        yield file
 
 
 def _headings(header: list[str], like: Sheet | None) -> Records:
@@ -105,11 +138,17 @@ def write_text(
     like: Sheet | None,
     suffix: str,
 ) -> None:
-    dialect = _dialect(like, suffix)
+    file.write(_dialect(like, suffix).preamble)
+    file.writelines(
+        _texts(chain([pd.DataFrame(_headings(header, like), dtype=object)], batches), like, suffix)
+    )
+
+
+def _texts(batches: Iterable[pd.DataFrame], like: Sheet | None, suffix: str) -> Iterator[str]:
+    if suffix == ".tns" and like is not None:
+        return (_lines(batch.iloc[:, : len(like.columns)], Dialect(" ")) for batch in batches)
     is_foreign = like is None or like.dialect is None  # a text file's own cells stay as they were
-    file.write(dialect.preamble)
-    for batch in chain([pd.DataFrame(_headings(header, like), dtype=object)], batches):
-        file.write(_lines(batch, dialect, is_foreign))
+    return (_lines(batch, _dialect(like, suffix), is_foreign) for batch in batches)
 
 
 def _dialect(like: Sheet | None, suffix: str) -> Dialect:

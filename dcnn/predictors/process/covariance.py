@@ -87,7 +87,7 @@ def _matrices(numbers: Array) -> Array:
     """(..., curves, 3, 3), from three logarithms of scales and three shears a curve."""
     numbers = numbers.reshape(*numbers.shape[:-1], CURVES, 6)
     sheared = np.zeros((*numbers.shape[:-1], 3, 3)) + np.eye(3)
-    sheared[..., *zip(*UPPER[3:])] = numbers[..., 3:]
+    sheared[..., *np.transpose(UPPER[3:])] = numbers[..., 3:]
     return np.exp(numbers[..., :3, None]) * sheared
 
 
@@ -98,7 +98,7 @@ def _scored(terms: Terms, numbers: Array) -> tuple[float, Array, Array]:
     found = score(terms.lags, terms.seen, covariance.matrices, sills)
     (errors, variances), nudge = found[:, 0], 1e-6
     jacobian = (_matrices(shapes + nudge * np.eye(len(shapes))) - covariance.matrices) / nudge
-    jacobian = jacobian[..., *zip(*UPPER)]
+    jacobian = jacobian[..., *np.transpose(UPPER)]
     slopes = [found[:, 1:5], jacobian.reshape(len(shapes), -1) @ found[:, 5:]]
     if len(covariance.sills) > 1:
         slopes += [found[:, 1:5] * (terms.quantities == q) for q in range(len(covariance.sills))]

@@ -117,7 +117,12 @@ class Process(Correction):
         if not is_deep.any():
             return None
         filled = self._filled(
-            coarse, whole(coarse.shape), np.argwhere(is_deep).T, residuals, np.zeros_like(residuals), None
+            coarse,
+            whole(coarse.shape),
+            np.argwhere(is_deep).T,
+            residuals,
+            np.zeros_like(residuals),
+            None,
         )
         means, deviations = (listed(own, places_of(is_deep)) for own in filled)
         return Cells(means.index * scale, np.c_[means.values, deviations.values], variable.shape)
