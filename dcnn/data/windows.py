@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import ceil, prod
 
 import numpy as np
 from dask.task_spec import Task
@@ -12,11 +13,11 @@ from dcnn.core.problem import Variable
 from dcnn.core.records import Array
 from dcnn.data.subsets import Subset
 from dcnn.data.survey import domain_of, within
-from dcnn.data.tiling import Tiling
+from dcnn.data.tiling import LARGEST_BLOCK, Tiling
 from dcnn.engine.scheduler import Engine, Graph, literal, run_each
 from dcnn.kernels.blocks import listed, places_of
 
-_TILES = (8, 48)  # at least and at most
+_MOST_TILES = 48
 _ENOUGH_CELLS, _ENOUGH_GAPS = 20_000, 10_000
 
 
@@ -67,8 +68,11 @@ def choose_tiles(cells: Subset, sample: Cells, random: np.random.Generator) -> I
     hits = np.bincount(np.ravel_multi_index(tuple(homes), counts))
     tiles = np.flatnonzero(hits)
     order = np.argsort(random.exponential(size=len(tiles)) / hits[tiles])
-    needed = np.ceil(_ENOUGH_CELLS * len(tiles) / cells.observed)
-    for tile in tiles[order[: int(np.clip(needed, *_TILES))]]:
+    # As much is studied of a large variable as of the largest that is studied whole.
+    needed = max(
+        LARGEST_BLOCK // prod(grid.step), ceil(_ENOUGH_CELLS * len(tiles) / cells.observed)
+    )
+    for tile in tiles[order[: min(needed, _MOST_TILES)]]:
         yield grid.box([int(i) for i in np.unravel_index(tile, counts)])
 
 

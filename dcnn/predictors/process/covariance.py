@@ -24,12 +24,19 @@ class Covariance:
     @property
     def steps(self) -> Array:
         """Along each axis, how far a value lies from the line between its two neighbours."""
+        first, second = (self._variogram(lag).mean(axis=0) for lag in (1, 2))
+        return np.sqrt(np.abs(4 * first - second)) + 1e-9
 
-        def variogram(lag: int) -> Array:
-            squares = (lag**2 * np.sum(self.matrices**2, axis=1)) ** np.array([[1], [1], [0.5]])
-            return self.sills[:, :CURVES].mean(axis=0) @ (squares / (1 + squares))
+    def blurred(self, lags: Array) -> "Covariance":
+        """For values that were moved by about so much along each axis, which looks like noise."""
+        sills = self.sills.copy()
+        sills[:, -1] += 2 * self._variogram(lags).sum(axis=1)
+        return Covariance(sills, self.matrices)
 
-        return np.sqrt(np.abs(4 * variogram(1) - variogram(2))) + 1e-9
+    def _variogram(self, lags: Array | int) -> Array:
+        """(quantities, axes), without the nugget."""
+        squares = (lags**2 * np.sum(self.matrices**2, axis=1)) ** np.array([[1], [1], [0.5]])
+        return self.sills[:, :CURVES] @ (squares / (1 + squares))
 
     @property
     def precision(self) -> type:

@@ -90,12 +90,10 @@ class Process(Correction):
         tiling = Tiling.for_output(trial.variable)
         if all(len(tiling.grid.edges[axis]) == 2 for axis in self.axes):
             return process
-        return replace(process, anchors=process._anchors(trial.lesson, tiling.halo))
+        return replace(process, anchors=process._anchors(trial.lesson, tiling))
 
-    def _anchors(self, lesson: Lesson, halo: tuple[int, ...]) -> Cells | None:
+    def _anchors(self, lesson: Lesson, tiling: Tiling) -> Cells | None:
         """The sample, rounded to a lattice on which most blocks have a cell, and filled there."""
-        from scipy.ndimage import maximum_filter  # slow to import
-
         variable, sample = lesson.variable, lesson.sample
         step = int(np.ceil((4 * variable.size / len(sample)) ** (1 / len(self.axes))))
         steps = [step if axis in self.axes else 1 for axis in range(variable.order)]
@@ -107,16 +105,13 @@ class Process(Correction):
         residuals[*np.minimum((sample.index + scale // 2) // scale, last)] = self.base.residuals(
             variable, sample.index, sample.values
         )[0]
-        reach = [
-            2 * (halo[k] // 4 // step + 1) + 1 if k in self.axes else 1
-            for k in range(variable.order)
-        ]
-        is_deep = ~maximum_filter(residuals == residuals, reach)
+        is_deep = _are_out_of_sight(residuals == residuals, tiling, self.axes, step)
         if coarse.domain is not None:
             is_deep &= coarse.domain
         if not is_deep.any():
             return None
-        filled = self._filled(
+        lags = step / np.sqrt(12) * (np.arange(MOST_AXES) < len(self.axes))
+        filled = replace(self, covariance=self.covariance.blurred(lags))._filled(
             coarse,
             whole(coarse.shape),
             np.argwhere(is_deep).T,
@@ -126,6 +121,21 @@ class Process(Correction):
         )
         means, deviations = (listed(own, places_of(is_deep)) for own in filled)
         return Cells(means.index * scale, np.c_[means.values, deviations.values], variable.shape)
+
+
+def _are_out_of_sight(observed: Array, tiling: Tiling, axes: tuple[int, ...], step: int) -> Array:
+    """On a coarse lattice: the insides of gaps that are too wide for the halo of a tile's edge."""
+    from scipy.ndimage import label, maximum_filter  # slow to import
+
+    reach = [(tiling.halo[k] // 2 // step + 1) * (k in axes) for k in range(observed.ndim)]
+    is_deep = ~maximum_filter(observed, [2 * n + 1 for n in reach])
+    insides, count = label(is_deep)
+    is_shared = np.zeros(count + 1, bool)
+    for axis in axes:
+        for cut in np.array(tiling.grid.edges[axis][1:-1], int) // step:
+            band = slice(max(cut - reach[axis], 0), cut + reach[axis] + 1)
+            is_shared[insides.swapaxes(0, axis)[band]] = True
+    return is_deep & is_shared[insides]
 
 
 def candidates(trial: Trial, joint: Predictor) -> Iterator[Candidate]:
