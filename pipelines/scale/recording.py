@@ -41,19 +41,28 @@ class Recording(Watcher):
     events: list[Event] = field(default_factory=list)
     tasks: dict[Any, tuple[float, int]] = field(default_factory=dict)  # seconds, bytes of result
     costs: Costs = Costs(0, 0, 0)  # noqa: RUF009
-    seconds: float = 0.0
     summary: dict[str, Any] = field(default_factory=dict)
     stage: str = "plan"
     since: float = 0.0
+    stages: Counter[str] = field(default_factory=Counter)  # the seconds of each
+    entered: float = 0.0
 
     def update(self, status: Status) -> None:
         if status.stage != self.stage:
-            self.add()
-            self.stage = status.stage
+            self.enter(status.stage)
+
+    def enter(self, stage: str) -> None:
+        self.add()
+        self.stages[self.stage] += self.since - self.entered
+        self.stage, self.entered = stage, self.since
 
     def add(self, **what: Any) -> None:
         self.events.append(Event(self.stage, time.perf_counter() - self.since, **what))
         self.since = time.perf_counter()
+
+    @property
+    def seconds(self) -> float:
+        return self.stages.total()
 
     @property
     def rounds(self) -> int:
@@ -89,10 +98,9 @@ def record(source: Path, output: Path, workers: int, memory: int | None = None) 
         _warm()
         client.recording = own = Recording(costs=_costs(client))
         with get_task_stream(client) as stream:
-            own.since = began = time.perf_counter()
+            own.since = own.entered = time.perf_counter()
             own.summary = dcnn.complete(source, output, client=client, watcher=own).summary
-            own.add()
-            own.seconds = time.perf_counter() - began
+            own.enter("")
     for task in stream.data:
         spans = [s["stop"] - s["start"] for s in task["startstops"] if s["action"] != "transfer"]
         own.tasks[task["key"]] = sum(spans), task["nbytes"]
