@@ -13,6 +13,9 @@ def _weighted(tables: list[Array], weights: Array, where: Where) -> Array:
     if isinstance(where, tuple):  # crop first: the tables may be far longer than the box
         tables = rows_in(tables, where)
         where = (slice(None),) * len(tables)
+    elif max(map(len, tables)) > where.shape[1]:  # or than the list
+        tables = [table[rows] for table, rows in zip(tables, where)]
+        where = np.tile(np.arange(where.shape[1], dtype=np.int32), (len(tables), 1))
     shortest = min(range(len(tables)), key=lambda axis: len(tables[axis]))
     tables[shortest] = tables[shortest] * weights
     return evaluate(tables, where)
@@ -32,7 +35,7 @@ def noise(fit: Fit, name: str, where: Where) -> Array:
     total: Array = np.full(1, 1 / fit.posterior.noise_levels[v], np.float32)
     for axis, factor in enumerate(factors):
         if np.any(factor != 1):
-            total = total / look_up(along(factor.astype(np.float32), axis, len(factors)), where)
+            total = total / look_up(along(factor, axis, len(factors)), where).astype(np.float32)
     return total
 
 

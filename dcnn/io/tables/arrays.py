@@ -33,7 +33,8 @@ def stacked(tables: Sequence[Table]) -> Table:
     if len(tables) == 1:
         return first
     for dim, axis in first.axes.items():
-        labels = reduce(pd.Index.union, (table.axes[dim].labels for table in tables))
+        distinct = {id(own := table.axes[dim].labels): own for table in tables}
+        labels = reduce(pd.Index.union, distinct.values())
         codes = np.concatenate([table.axes[dim].on(labels).codes for table in tables])
         axes[dim] = replace(axis, labels=labels, codes=codes)
     values = {name: np.concatenate([t.values[name] for t in tables]) for name in first.values}

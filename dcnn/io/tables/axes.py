@@ -34,6 +34,8 @@ class Axis:
 
     def on(self, labels: pd.Index) -> "Axis":
         """The same rows, numbered among more labels."""
+        if labels.equals(self.labels):  # to look up text, pandas copies it into Python objects
+            return self
         codes = labels.get_indexer(self.labels).astype(np.int32)[self.codes]
         return replace(self, labels=labels, codes=codes)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dcnn.core.errors import InputError
 from dcnn.core.records import Array
@@ -107,10 +108,12 @@ class KeyReader:
                 f"the index column {self._name!r} holds numbers, but also "
                 f"{texts[is_word.argmax()]!r}. Correct it, or delete its row."
             )
+        if len(texts) >= _FEW_LABELS:  # among many codes, case may matter
+            return
         names = texts.unique()
         alike = names.str.normalize("NFKC").str.casefold().str.rstrip(".")
         twins = names[alike.duplicated(keep=False) & (alike.str.len() > 2)]
-        if len(twins) and len(names) < _FEW_LABELS:  # among many codes, case may matter
+        if len(twins):
             pair = names[alike == alike[names.get_loc(twins[0])]]
             raise InputError(
                 f"{self._name!r} has both {pair[0]!r} and {pair[1]!r}. "
@@ -125,5 +128,7 @@ def refuse_totals(labels: pd.Index, source: str) -> None:
 
 def cleaned(cells: pd.Index) -> pd.Index:
     """Labels as text, without what a spreadsheet or another system adds to them."""
+    if cells.dtype.kind in "iu":
+        return pd.Index(pa.array(cells).cast(pa.string()).to_pandas(), str)
     texts = cells.astype(str).str.strip().str.normalize("NFC")
     return texts.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
