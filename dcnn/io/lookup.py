@@ -8,9 +8,10 @@ from dcnn.core.records import Array
 from dcnn.io.axes import calendar, snapped
 
 
-def plain(index: pd.Index) -> Array:
+def plain(index: pd.Index) -> pd.Index:
     """Labels that a file can hold: times that have a zone are given in UTC."""
-    return (index.tz_convert(None) if getattr(index, "tz", None) else index).to_numpy()
+    labels = (index.tz_convert(None) if getattr(index, "tz", None) else index).to_numpy()
+    return pd.Index(labels, labels.dtype, tupleize_cols=False)  # or text would be copied
 
 
 def find(index: pd.Index | None, length: int, labels: Array) -> Array:
