@@ -129,7 +129,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the fit (none of these is needed)")
     group.add_argument("--seed", type=int, metavar="N", help="default: 0")
     group.add_argument("--rank", type=int, metavar="N", help="the most atoms in one fit")
-    group.add_argument("--until", choices=STAGES, help="the last stage to run; default: local")
+    group.add_argument("--until", choices=STAGES, help="the last stage to run; default: learned")
     group.add_argument("--norm", choices=NORMS, help="default: auto")
     _pairs(group, "--radius", "[NAME=]NUMBER", float, "solve the convex problem at this radius")
     _pairs(group, "--transform", f"NAME={'|'.join(TRANSFORMS)}", str, "default: by validation")

@@ -12,7 +12,7 @@ from typing import Any
 from dcnn.core.errors import InputError
 
 NORMS = ("auto", "ccp-1", "ccp-2", "ccp-3", "ccp-4")
-STAGES = ("convex", "bayes", "local")
+STAGES = ("convex", "bayes", "local", "learned")
 TRANSFORMS = ("none", "sqrt", "log", "angle")
 ROWS = ("own", "union")
 READING = (
@@ -123,7 +123,7 @@ class Options:
     @property
     def last_stage(self) -> str:
         """Whoever gives a radius asks for the solution of that problem, not for a refit of it."""
-        return self.until or ("local" if self.radius is None else "convex")
+        return self.until or ("learned" if self.radius is None else "convex")
 
     @property
     def conditions(self) -> list[Condition]:

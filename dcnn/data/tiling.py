@@ -77,3 +77,14 @@ class Tiling:
 
     def window(self, tile: Box) -> Box:
         return widen(tile, self.halo, self.grid.shape)
+
+
+def whole_axes(variable: Variable) -> list[int]:
+    """Those whose rows can all be related: uncut, and short also beside their fibres."""
+    sides = [own(variable).grid.step for own in (Tiling.for_study, Tiling.for_output)]
+    longest = min(SHORT, np.sqrt(variable.size / 4))
+    return [
+        k
+        for k, n in enumerate(variable.shape)
+        if 1 < n == sides[0][k] == sides[1][k] <= longest and k not in variable.map_axes
+    ]

@@ -11,6 +11,7 @@ from dcnn.core.cells import Cells, look_up
 from dcnn.core.grid import Box, relative
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array
+from dcnn.core.scaling import Scaling
 from dcnn.data.subsets import Subset
 from dcnn.data.survey import domain_of, within
 from dcnn.data.tiling import LARGEST_BLOCK, Tiling
@@ -44,6 +45,9 @@ class Window:
         """Where cells of the variable lie in the box."""
         corner = np.array([[side.start] for side in self.box])
         return np.ravel_multi_index(tuple(index - corner), self.values.shape)
+
+    def scaled(self, scaling: Scaling) -> "Window":
+        return Window(self.tile, self.box, scaling.at(self.box).forward(self.values))
 
     def without(self, cells: Cells) -> "Window":
         values = self.values.copy()

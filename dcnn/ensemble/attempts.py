@@ -5,13 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-
 from dcnn.core.records import Array, record
 from dcnn.engine.scheduler import Graph, add_task, kept, literal
 from dcnn.ensemble.agenda import Agenda, proposed
 from dcnn.predictors.low_rank import JOINT, LowRank
-from dcnn.predictors.protocol import Belief, Candidate, Lesson, Predictor, Scene, Trial, scenes
+from dcnn.predictors.protocol import Belief, Candidate, Lesson, Predictor, Trial, beliefs_at
 
 
 @record
@@ -85,14 +83,8 @@ def _task(kit: tuple[Trial, LowRank, Array], name: str, base: Attempt | None) ->
 
 
 def _attempt(candidate: Candidate, lesson: Lesson, base: Attempt | None, index: Array) -> Attempt:
-    """With its belief about each hidden cell, from the window of that one's own tile."""
     if (base and base.predictor is None) or not (
         predictor := candidate.learn(lesson, base and base.predictor)
     ):
         return Attempt(None)
-    if not predictor.is_local:
-        return Attempt(predictor, tuple(predictor.predict(Scene(lesson.variable, index))))
-    said = np.zeros((2, index.shape[1]), np.float32)
-    for cells, scene in scenes(lesson.variable, lesson.windows, index):
-        said[:, cells] = predictor.predict(scene)
-    return Attempt(predictor, tuple(said))
+    return Attempt(predictor, tuple(beliefs_at(predictor, lesson, index)))

@@ -17,6 +17,7 @@ from dcnn.core.moving import Move
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
 from dcnn.core.scaling import Scaling
+from dcnn.data.windows import Window
 from dcnn.ensemble import support
 from dcnn.ensemble.blend import Blend, Features, even_blend
 from dcnn.ensemble.limits import Limits
@@ -97,10 +98,9 @@ class Ensemble:
         """For a scene in the data's units."""
         box, values = scene.window
         if self.screen and self.is_local:
-            values = values.copy()
-            values.flat[self.screen.suspects(self.variable, self.scaling, box, values).places] = (
-                np.nan
-            )
+            values = self.screen.cleared(
+                self.variable, self.scaling, Window(box, box, values)
+            ).values
 
         @cache
         def scaled(scaling: Scaling) -> Scene:

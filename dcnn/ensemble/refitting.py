@@ -54,7 +54,9 @@ def _lesson(study: Study, subject: Subject, branch: str, ensemble: Ensemble) -> 
     seed = (study.job.options.seed, study.job.number(variable))
     assert ensemble.screen is not None
     cells = ensemble.screen.believed(variable, ensemble.scaling, cells)
-    return Lesson(variable, [], subject.whole_scalings[branch].scaled(cells), seed)
+    scaling, seen = subject.whole_scalings[branch], subject.seen * (study.excerpt is None)
+    windows = [ensemble.screen.cleared(variable, ensemble.scaling, own) for own in seen]
+    return Lesson(variable, [own.scaled(scaling) for own in windows], scaling.scaled(cells), seed)
 
 
 def _widened(subject: Subject, ensemble: Ensemble, move: Move) -> Ensemble:

@@ -92,6 +92,12 @@ class Screen:
         mean, deviation = self.surface.predict(Scene(variable, cells.index))
         return cells.select(np.abs(scaling.scaled(cells).values - mean) <= _FAR_OUT * deviation)
 
+    def cleared(self, variable: Variable, scaling: Scaling, window: Window) -> Window:
+        """With gaps in place of the suspects."""
+        values = window.values.copy()
+        values.flat[self.suspects(variable, scaling, window.box, values).places] = np.nan
+        return replace(window, values=values)
+
     def suspects(
         self, variable: Variable, scaling: Scaling, box: Box, raw: Array, least: float = _FAR_OUT
     ) -> Suspects:

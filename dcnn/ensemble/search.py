@@ -1,12 +1,13 @@
 """Fit the candidates for each variable, and hear what they say of its hidden cells."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
 
+from dcnn.core.records import Array
 from dcnn.core.stop import Stop
 from dcnn.data.windows import Window
 from dcnn.engine.job import Job
@@ -20,11 +21,14 @@ from dcnn.lowrank.fitting import Fitter
 from dcnn.lowrank.likelihoods import TAIL
 from dcnn.lowrank.posterior import posterior_of
 from dcnn.lowrank.pruning import ends_above_noise
+from dcnn.predictors import LEARNERS
+from dcnn.predictors.contest import Arena, Contest
 from dcnn.predictors.low_rank import JOINT, Convex, LowRank
-from dcnn.predictors.protocol import Belief, Lesson, Predictor, Scene, Trial
+from dcnn.predictors.protocol import Belief, Lesson, Predictor, Scene, Trial, beliefs_at
 
 _CELLS_PER_NUMBER = 8  # of the longest dimension's factor
 _FEWEST_TESTS = 10  # hidden cells that can tell candidates apart
+_FEWEST_TO_LEARN = 300  # and that can show a gain of a few percent
 _WHITE = 0.05  # correlation between neighbouring residuals, beyond its standard errors
 _SMOOTH = 0.5  # correlation between an atom's neighbouring rows
 _EXPECTED = 1.5  # the most that hidden cells may err, squared and over the noise
@@ -126,9 +130,10 @@ def _is_at_noise(subject: Subject, branch: str, fitter: Fitter, joint: LowRank, 
 
 
 def _is_white(subject: Subject, branch: str, joint: LowRank) -> bool:
-    window = subject.seen[0]
-    scaled = subject.scalings[branch].at(window.box).forward(window.values)
-    residuals = np.clip(joint.residuals(subject.variable, window.box, scaled)[0], -TAIL, TAIL)
+    window = subject.seen[0].scaled(subject.scalings[branch])
+    residuals = np.clip(
+        joint.residuals(subject.variable, window.box, window.values)[0], -TAIL, TAIL
+    )
     for axis in subject.variable.ordered_axes:
         lines = np.moveaxis(residuals, axis, 0)
         products = lines[1:] * lines[:-1]
@@ -145,14 +150,8 @@ def _screen(findings: Findings, joint: LowRank) -> None:
         if joint.fit.posterior is not None:
             findings.screen = Screen(joint, None, np.ones((1,) * variable.order))
         return
-    first = subject.windows[0]
-    findings.screen = Screen.learn(
-        variable, joint, replace(first, values=scaling.at(first.box).forward(first.values))
-    )
-    for place, window in enumerate(subject.windows):
-        values = window.values.copy()
-        values.flat[findings.screen.suspects(variable, scaling, window.box, values).places] = np.nan
-        findings.windows[place] = replace(window, values=values)
+    findings.screen = Screen.learn(variable, joint, subject.windows[0].scaled(scaling))
+    findings.windows = [findings.screen.cleared(variable, scaling, own) for own in subject.windows]
 
 
 def _try_candidates(
@@ -166,7 +165,7 @@ def _try_candidates(
     is_needed = subject.part.has_gaps or subject.part.cells.source.is_listed
     if findings.is_done or not is_needed or index.shape[1] < _FEWEST_TESTS:
         return
-    windows = [replace(w, values=scaling.at(w.box).forward(w.values)) for w in findings.windows]
+    windows = [window.scaled(scaling) for window in findings.windows]
     assert findings.screen is not None
     sample = findings.screen.believed(variable, subject.scalings[BRANCHES[0]], subject.sample())
     seed = (job.options.seed, job.number(variable))
@@ -180,3 +179,22 @@ def _try_candidates(
     agenda = Agenda.of(trial, joint, len(subject.scalings))
     for name, predictor, belief in Attempts(trial, joint, index).of(agenda):
         predictors[name], said[name] = predictor, belief
+    if branch == BRANCHES[0] and windows and job.options.runs("learned"):
+        _try_learners(trial, findings, branch)
+
+
+def _try_learners(trial: Trial, findings: Findings, branch: str) -> None:
+    holdout, said = findings.subject.holdout, findings.said[branch]
+    if len(tuning := np.flatnonzero(~holdout.is_audit)) < _FEWEST_TO_LEARN:
+        return
+    cells = findings.subject.scaled(branch, holdout.cells.select(tuning))
+    contest = Contest(trial.lesson, cells, [own.mean[tuning] for own in said.values()])
+    arena = Arena(trial, contest, findings.predictors[branch])
+    for name, predictor in chain.from_iterable(learn(arena) for learn in LEARNERS):
+        [own] = arena.run(f"{name}, heard", [partial(_heard, predictor, holdout.cells.index)])
+        findings.predictors[branch][name], said[name] = predictor, Belief(*own)
+        contest.means.append(said[name].mean[tuning])
+
+
+def _heard(predictor: Predictor, index: Array, contest: Contest) -> tuple[Array, ...]:
+    return tuple(beliefs_at(predictor, contest.lesson, index))

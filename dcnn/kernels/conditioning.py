@@ -46,12 +46,12 @@ def batch_of(neighbours: int, like: Array) -> Batch:
 
 
 @inlined
-def _at(array: Array, a: int, b: int) -> Any:
+def entry(array: Array, a: int, b: int) -> Any:
     return load(array, (a * array.shape[1] + b) * LANES)
 
 
 @inlined
-def _put(array: Array, a: int, b: int, value: Any) -> None:
+def put(array: Array, a: int, b: int, value: Any) -> None:
     store(array, (a * array.shape[1] + b) * LANES, value)
 
 
@@ -62,9 +62,9 @@ def _row(array: Array, a: int) -> Any:
 
 @inlined
 def _square(points: Array, a: int, b: int, curve: int) -> Any:
-    x = _at(points, a, 3 * curve) - _at(points, b, 3 * curve)
-    y = _at(points, a, 3 * curve + 1) - _at(points, b, 3 * curve + 1)
-    z = _at(points, a, 3 * curve + 2) - _at(points, b, 3 * curve + 2)
+    x = entry(points, a, 3 * curve) - entry(points, b, 3 * curve)
+    y = entry(points, a, 3 * curve + 1) - entry(points, b, 3 * curve + 1)
+    z = entry(points, a, 3 * curve + 2) - entry(points, b, 3 * curve + 2)
     return x * x + y * y + z * z
 
 
@@ -96,16 +96,21 @@ def condition(batch: Batch, matrices: Array) -> None:
     for row in range(3 * CURVES):
         x, y, z = matrices[row // 3, row % 3]
         for a in range(size):
-            _put(points, a, row, x * _at(lags, a, 0) + y * _at(lags, a, 1) + z * _at(lags, a, 2))
+            put(
+                points,
+                a,
+                row,
+                x * entry(lags, a, 0) + y * entry(lags, a, 1) + z * entry(lags, a, 2),
+            )
     for a in range(size):
         for b in range(a + 1):
             smooth = _row(sills, 0) * _curve(0, _square(points, a, b, 0))[0]
             wide = _row(sills, 1) * _curve(1, _square(points, a, b, 1))[0]
             rough = _row(sills, 2) * _curve(2, _square(points, a, b, 2))[0]
-            _put(root, a, b, smooth + wide + rough)
+            put(root, a, b, smooth + wide + rough)
     _factorise(root, _row(sills, 3))
     for a in range(size - 1):
-        store(weights, a * LANES, _at(root, size - 1, a))
+        store(weights, a * LANES, entry(root, size - 1, a))
     _solve_back(root, weights)
 
 
@@ -113,19 +118,19 @@ def condition(batch: Batch, matrices: Array) -> None:
 def _factorise(root: Array, nugget: Any) -> None:
     size = len(root)
     for b in range(size):
-        rest = _at(root, b, b)
+        rest = entry(root, b, b)
         for c in range(b):
-            rest = rest - _at(root, b, c) * _at(root, b, c)
-        _put(root, b, b, sqrt(max(rest, 0) + nugget))
-        inverse = 1 / _at(root, b, b)
+            rest = rest - entry(root, b, c) * entry(root, b, c)
+        put(root, b, b, sqrt(max(rest, 0) + nugget))
+        inverse = 1 / entry(root, b, b)
         for a in range(b + 1, size, 2):  # two rows, as each subtraction waits for the last
             z = min(a + 1, size - 1)
-            rest, other = _at(root, a, b), _at(root, z, b)
+            rest, other = entry(root, a, b), entry(root, z, b)
             for c in range(b):
-                rest = rest - _at(root, a, c) * _at(root, b, c)
-                other = other - _at(root, z, c) * _at(root, b, c)
-            _put(root, a, b, rest * inverse)
-            _put(root, z, b, other * inverse)
+                rest = rest - entry(root, a, c) * entry(root, b, c)
+                other = other - entry(root, z, c) * entry(root, b, c)
+            put(root, a, b, rest * inverse)
+            put(root, z, b, other * inverse)
 
 
 @inlined
@@ -133,8 +138,8 @@ def _solve_back(root: Array, x: Array) -> None:
     for a in range(len(root) - 2, -1, -1):
         rest = _row(x, a)
         for b in range(len(root) - 2, a, -1):
-            rest = rest - _at(root, b, a) * _row(x, b)
-        store(x, a * LANES, rest / _at(root, a, a))
+            rest = rest - entry(root, b, a) * _row(x, b)
+        store(x, a * LANES, rest / entry(root, a, a))
 
 
 @kernel
@@ -173,8 +178,8 @@ def _start_sums(batch: Batch, values: Array, contrast: Array, solved: Array, sum
     for a in range(size):
         rest = _row(values, a)
         for b in range(a):
-            rest = rest - _at(root, a, b) * _row(solved, b)
-        store(solved, a * LANES, rest / _at(root, a, a))
+            rest = rest - entry(root, a, b) * _row(solved, b)
+        store(solved, a * LANES, rest / entry(root, a, a))
         store(contrast, a * LANES, 0 - _row(batch.weights, a))
     _solve_back(root, solved)
     error = mixed = square = splat(0.0)
@@ -183,8 +188,8 @@ def _start_sums(batch: Batch, values: Array, contrast: Array, solved: Array, sum
         mixed = mixed - _row(contrast, a) * _row(solved, a)
         square = square + _row(contrast, a) * _row(contrast, a)
     sums[:] = 0
-    _put(sums, 0, 0, error)
-    _put(sums, 1, 0, _at(root, size, size) * _at(root, size, size))
+    put(sums, 0, 0, error)
+    put(sums, 1, 0, entry(root, size, size) * entry(root, size, size))
     _add(sums, 4, mixed, square, nugget)
 
 
@@ -199,14 +204,14 @@ def _add_slopes(batch: Batch, curve: int, contrast: Array, solved: Array, sums: 
             mixed = 0 - _row(solved, a) * _row(contrast, b) - _row(solved, b) * _row(contrast, a)
             square, slope = 2 * _row(contrast, a) * _row(contrast, b), -2 * height * fall
             _add(sums, 1 + curve, mixed, square, height)
-            for entry in range(len(UPPER)):
-                i, j = UPPER[entry]
-                apart = _at(points, a, 3 * curve + i) - _at(points, b, 3 * curve + i)
-                change = slope * apart * (_at(lags, a, j) - _at(lags, b, j))
-                _add(sums, 5 + curve * len(UPPER) + entry, mixed, square, change)
+            for place in range(len(UPPER)):
+                i, j = UPPER[place]
+                apart = entry(points, a, 3 * curve + i) - entry(points, b, 3 * curve + i)
+                change = slope * apart * (entry(lags, a, j) - entry(lags, b, j))
+                _add(sums, 5 + curve * len(UPPER) + place, mixed, square, change)
 
 
 @inlined
 def _add(sums: Array, row: int, by_error: Any, by_variance: Any, change: Any) -> None:
-    _put(sums, 0, row, _at(sums, 0, row) + by_error * change)
-    _put(sums, 1, row, _at(sums, 1, row) + by_variance * change)
+    put(sums, 0, row, entry(sums, 0, row) + by_error * change)
+    put(sums, 1, row, entry(sums, 1, row) + by_variance * change)

@@ -1,7 +1,9 @@
 """The predictors. A new one is a file with a `Predictor` and its `candidates`, and a line here."""
 
-from dcnn.predictors import calendar, folded, lines, low_rank, nearest, spectral
+from dcnn.predictors import calendar, folded, lines, low_rank, mixture, nearest, spectral
+from dcnn.predictors.contest import Learner
 from dcnn.predictors.process import predictor as process
+from dcnn.predictors.trees import predictor as trees
 
 # Each yields its most promising candidate first. The budget goes round them in this order.
 PROPOSERS = (
@@ -13,3 +15,4 @@ PROPOSERS = (
     spectral.candidates,
     nearest.candidates,
 )
+LEARNERS: tuple[Learner, ...] = (mixture.learn, trees.learn)

@@ -142,6 +142,16 @@ class Predictor:
         return []
 
 
+def beliefs_at(predictor: Predictor, lesson: Lesson, index: Array) -> Belief:
+    """About hidden cells, each from the window of its own tile."""
+    if not predictor.is_local:
+        return predictor.predict(Scene(lesson.variable, index))
+    said = np.zeros((2, index.shape[1]), np.float32)
+    for cells, scene in scenes(lesson.variable, lesson.windows, index):
+        said[:, cells] = predictor.predict(scene)
+    return Belief(*said)
+
+
 @dataclass(frozen=True, eq=False)
 class Surface(Predictor):
     """It knows every cell without a neighbour, so local predictors can correct it."""

@@ -15,7 +15,7 @@ from dcnn.core.draws import generator
 from dcnn.core.moving import Move
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
-from dcnn.data.tiling import SHORT, Tiling
+from dcnn.data.tiling import whole_axes
 from dcnn.kernels.spectra import Basis, Field, Spectrum, frequencies, ranks, waves
 from dcnn.predictors import calendar, folded, low_rank
 from dcnn.predictors.protocol import (
@@ -56,24 +56,13 @@ class Spectral(Correction):
 
 def candidates(trial: Trial, joint: Predictor) -> Iterator[Candidate]:
     cost = _NS_TO_LEARN * min(trial.volume, _LEARNING_CELLS) + _NS_PER_CELL * trial.volume
-    if trial.variable.ordered_axes and _whole_axes(trial.variable):
+    if trial.variable.ordered_axes and whole_axes(trial.variable):
         for base in (low_rank.FEW, calendar.NAME, low_rank.JOINT, low_rank.FEWER, folded.NAME):
             yield Candidate(f"spectral kriging on {base}", "local", cost, _learn, base)
 
 
-def _whole_axes(variable: Variable) -> list[int]:
-    """Those for which vectors can be learnt: short, also beside their number of fibres."""
-    sides = [own(variable).grid.step for own in (Tiling.for_study, Tiling.for_output)]
-    longest = min(SHORT, np.sqrt(variable.size / 4))
-    return [
-        k
-        for k, n in enumerate(variable.shape)
-        if 1 < n == sides[0][k] == sides[1][k] <= longest and k not in variable.map_axes
-    ]
-
-
 def _learn(lesson: Lesson, base: Surface) -> Spectral:
-    variable, axes, window = lesson.variable, _whole_axes(lesson.variable), lesson.windows[0]
+    variable, axes, window = lesson.variable, whole_axes(lesson.variable), lesson.windows[0]
     residuals = base.residuals(variable, window.box, window.values)[0]
     if cuttable := set(range(variable.order)) - set(axes):
         axis = max(cuttable, key=residuals.shape.__getitem__)
