@@ -56,9 +56,9 @@ class Model(Fitted):
         `along` names the new dimension, which is needed only if its labels do not show it.
         """
         began, notes = time.perf_counter(), list[str]()
-        if unknown := set(settings) - set(READING):
+        if unknown := set(settings) - {*READING, "quantiles"}:
             raise TypeError(
-                f"Fold-in has no setting {min(unknown)!r}. It has: {', '.join(READING)}."
+                f"Fold-in has no setting {min(unknown)!r}. It has: {', '.join(READING)}, quantiles."
             )
         own = {key: settings.get(key) or getattr(self, key) for key in ("index", "timezone")}
         options, _ = sort_keywords(settings | own)
@@ -66,10 +66,11 @@ class Model(Fitted):
         destination = (
             None if output is None else Destination.of(os.fspath(output), opened, overwrite)
         )
+        outputs.check_names_are_free(opened, options.quantiles)
         data = merge(opened, notes.append)
         dataset, folded, counts = apply(self, data, options, along)
         if destination:
-            destination.check_fits(dataset, list(counts))
+            destination.check_fits(dataset, list(counts), len(options.quantiles))
             destination.write(dataset, list(counts))
         summary = {
             "atoms": folded.main.atoms,
@@ -118,11 +119,12 @@ def complete(
         if suspects is not None:
             formats.check_is_table(os.fspath(suspects), "Suspects")
         paths = _checked_paths(destination, [model, report, suspects], opened, overwrite)
+        outputs.check_names_are_free(opened, options.quantiles)
         description = describe(merge(opened, notes.append), options)
         is_store = destination is not None and destination.is_one_store
         if destination:
             asked = [name for name, role in description.roles.items() if role == FILL]
-            destination.check_fits(description.dataset, asked)
+            destination.check_fits(description.dataset, asked, len(options.quantiles))
             resources = replace(
                 resources, checkpoint=resources.checkpoint or f"{destination.path}.dcnn"
             )

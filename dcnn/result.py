@@ -1,7 +1,7 @@
 """What `complete` returns."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -9,9 +9,13 @@ import pandas as pd
 import xarray as xr
 
 from dcnn.core.errors import InputError
+from dcnn.core.options import level_of
 from dcnn.io import formats, outputs, placing
+from dcnn.io.arrays.encoding import FILLED
 from dcnn.io.arrays.trees import leaf
 from dcnn.io.describing import SUFFIXES
+from dcnn.io.labelling import suffixes_of
+from dcnn.io.quantiles import applied, quantiles_of
 from dcnn.io.reading import Input
 from dcnn.model.fitted import Fitted
 from dcnn.report import text
@@ -50,9 +54,10 @@ class Result(Generic[M]):
     def filled(self) -> Any:
         """The input with its gaps filled."""
         if table := self._table:
-            added = [name + suffix for name in table.filled_columns for suffix in SUFFIXES]
-            return self._frame(table).drop(columns=added)
-        filled = self._arrays.drop_vars([n + suffix for n in self.names for suffix in SUFFIXES])
+            return self._frame(table).iloc[
+                :, : -len(table.filled_columns) * len(self._suffixes) or None
+            ]
+        filled = self._arrays.drop_vars([n + end for n in self.names for end in self._suffixes])
         filled = filled.copy()
         for name in self.names:
             listed = filled[name].attrs.pop("ancillary_variables")
@@ -69,6 +74,16 @@ class Result(Generic[M]):
     def flags(self) -> Any:
         """0 observed, 1 filled, 2 filled deeper in a gap than was validated, 3 left missing."""
         return self._beside("_filled")
+
+    def quantile(self, level: float) -> Any:
+        """Like `filled`, with the values that the truths lie below with the chance `level`."""
+        dataset, layout = self.dataset.copy(), self.model.layout
+        for name in (name for name in self.names if FILLED in dataset[name].encoding):
+            ensemble = self.model.ensembles[layout.members[name].variable]
+            [own] = quantiles_of(layout, name, ensemble, [level_of(level)]).values()
+            data = applied(own, dataset[name].data, dataset[name + SUFFIXES[0]].data)
+            dataset[name] = dataset[name].variable.copy(deep=False, data=data)
+        return replace(self, dataset=dataset).filled
 
     @property
     def suspects(self) -> pd.DataFrame:
@@ -87,7 +102,7 @@ class Result(Generic[M]):
     def write(self, path: Path, overwrite: bool = False) -> None:
         """As `-o` does: in the format of the suffix, or into a folder if the name ends in /."""
         destination = outputs.Destination.of(os.fspath(path), self.inputs, overwrite)
-        destination.check_fits(self.dataset, self.names)
+        destination.check_fits(self.dataset, self.names, len(self._suffixes) - len(SUFFIXES))
         destination.write(self.dataset, self.names)
 
     def to_zarr(self, path: Path, overwrite: bool = False) -> None:
@@ -112,6 +127,10 @@ class Result(Generic[M]):
         formats.check_is_table(os.fspath(path), "Suspects")
         placing.check_place(os.fspath(path), outputs.sources(self.inputs), overwrite)
         write_frame(self.suspects, os.fspath(path))
+
+    @property
+    def _suffixes(self) -> tuple[str, ...]:
+        return suffixes_of(self.dataset[self.names[0]]) if self.names else SUFFIXES
 
     @property
     def _table(self) -> "Table | None":

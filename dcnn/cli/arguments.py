@@ -99,6 +99,12 @@ def _prediction(parser: argparse.ArgumentParser) -> None:
     add("--along", metavar="DIM", help="the new dimension, if its labels do not show it")
     add("-o", "--output", help="with --at, the default is standard output")
     add("--overwrite", action="store_true", help="replace an existing output")
+    _quantiles(parser)
+
+
+def _quantiles(group: Any) -> None:
+    help = "such as 0.05,0.95, which adds NAME_q05 and NAME_q95"
+    group.add_argument("--quantiles", action="append", metavar="LEVEL,...", help=help)
 
 
 def _output(parser: argparse.ArgumentParser) -> None:
@@ -106,6 +112,7 @@ def _output(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "-o", "--output", help="ends in .zarr, .nc, .csv, .parquet or .xlsx, or in /"
     )
+    _quantiles(group)
     group.add_argument("--model", metavar="PATH", help="save the model, for `dcnn predict`")
     group.add_argument("--report", metavar="PATH.html", help="write a page of evidence")
     group.add_argument("--report-details", action="store_true", help="show individuals in it")

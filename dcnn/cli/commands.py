@@ -47,8 +47,8 @@ def predict(
     if at:
         from dcnn.model.listing import predict_at  # pyarrow is slow to import
 
-        if json:
-            raise InputError("--at gives a table, not a summary. Drop --json.")
+        if json or reading["quantiles"]:
+            raise InputError("--at gives means and error bars only. Drop --json and --quantiles.")
         options, _ = sort_keywords(reading | {"var": var})
         return predict_at(dcnn.load_model(model), at, output, options, overwrite)
     if not output or var:

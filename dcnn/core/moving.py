@@ -11,6 +11,7 @@ from dcnn.core.problem import Variable
 from dcnn.core.records import Array
 
 T = TypeVar("T")
+_NOWHERE = np.full((1, 2), np.nan)
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,12 @@ class Move:
             dim = variable.dims[clock.axis]
             days = self.days[dim] if dim in self.days else clock.days[self._of(dim)]
             clock = replace(clock, days=days)
+        if sites := variable.sites:
+            degrees = self.rows(variable.dims[sites.axis], sites.degrees, lambda: _NOWHERE)
+            sites = replace(sites, degrees=degrees)
         return replace(
             variable,
+            sites=sites,
             shape=tuple(len(self.old_rows(d, n)) for d, n in zip(variable.dims, variable.shape)),
             positions=tuple(map(self._positions, variable.dims, variable.positions)),
             rules=self.tables(variable.rules, variable),

@@ -5,6 +5,7 @@ import re
 import zoneinfo
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from decimal import Decimal
 from math import inf, isfinite, nan
 from numbers import Integral, Real
 from typing import Any
@@ -73,6 +74,7 @@ class Options:
     until: str | None = None
     textbook_steps: int | None = None
     seed: int = 0
+    quantiles: Sequence[float] = ()
     valid_where: Sequence[str] = ()
     na_values: Sequence[str] = ()
     freq: str | None = None
@@ -93,6 +95,8 @@ class Options:
             if not isinstance(getattr(self, name), Mapping):
                 raise InputError(f"{name} takes a dict by name, not {getattr(self, name)!r}.")
         object.__setattr__(self, "bounds", {n: _ends(n, own) for n, own in self.bounds.items()})
+        levels = (part for text in _texts(self.quantiles) for part in text.split(","))
+        object.__setattr__(self, "quantiles", tuple(sorted(set(map(level_of, levels)))))
         for text in self.valid_where:
             Condition.parse(text)
         _one_of("--rows", self.rows, ROWS)
@@ -163,6 +167,21 @@ def sort_keywords(keywords: Mapping[str, Any]) -> tuple[Options, Resources]:
         for own in names
     )
     return Options(**options), Resources(**resources)
+
+
+def level_of(given: Any) -> float:
+    try:
+        level = float(given)
+    except (TypeError, ValueError):
+        level = nan
+    if not 0 < level < 1:
+        raise InputError(f"A quantile's level lies between 0 and 1, as 0.05 does. Not {given!r}.")
+    return level
+
+
+def quantile_suffix(level: float) -> str:
+    """0.5 gives _q50, and 0.025 gives _q025."""
+    return "_q" + f"{Decimal(repr(level)):f}".removeprefix("0.").ljust(2, "0")
 
 
 def _texts(value: Any) -> tuple[str, ...]:

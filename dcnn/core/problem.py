@@ -23,6 +23,14 @@ class Clock:
 
 
 @record
+class Sites:
+    """An axis whose rows lie at places on the globe."""
+
+    axis: int
+    degrees: Array  # (rows, 2): latitudes and longitudes, or NaN
+
+
+@record
 class Rules:
     """What the user or the metadata say of a variable's values, as tables."""
 
@@ -52,6 +60,7 @@ class Variable:
     domain: Array | None = None  # table: False where a cell does not exist
     infers_domain: bool = False
     max_gaps: tuple[tuple[int, float], ...] = ()  # (axis, longest gap to fill, in steps)
+    sites: Sites | None = None
 
     @classmethod
     def plain(cls, name: str, sizes: dict[str, int]) -> "Variable":
@@ -84,8 +93,14 @@ class Variable:
         """Along which the values are series: time, or else the longest ordered axis off the map."""
         if self.clock:
             return self.clock.axis
-        others = [axis for axis in self.ordered_axes if axis not in self.map_axes]
+        placed = (*self.map_axes, self.sites and self.sites.axis)
+        others = [axis for axis in self.ordered_axes if axis not in placed]
         return max(others, key=self.shape.__getitem__, default=None)
+
+    def along(self, axis: int) -> Array:
+        """The positions of an axis, or the numbers of its rows."""
+        positions = self.positions[axis]
+        return np.arange(self.shape[axis]) if positions is None else positions
 
     def table_shape(self, axes: list[int] | tuple[int, ...]) -> tuple[int, ...]:
         return tuple(n if axis in axes else 1 for axis, n in enumerate(self.shape))

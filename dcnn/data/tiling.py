@@ -71,6 +71,8 @@ class Tiling:
         # Short axes without order stay whole if they can: any two of their rows may correlate.
         ordered = [axis in variable.ordered_axes for axis in range(variable.order)]
         eagerness = [1 if o or n > SHORT else 1 / 16 for o, n in zip(ordered, variable.shape)]
+        if variable.sites and variable.shape[variable.sites.axis] < LONG:
+            eagerness[variable.sites.axis] = 1 / 256
         step = halve_to_fit(variable.shape, cells, eagerness)
         halo = tuple(max(int(_HALO * n), 1) * o for n, o in zip(step, ordered))
         return cls(Grid.regular(variable.shape, step), halo)

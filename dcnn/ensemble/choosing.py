@@ -11,8 +11,9 @@ from dcnn.ensemble.auditing import Audit, audit
 from dcnn.ensemble.ensemble import Branch, Ensemble, Recipe, agreed, errors_of, in_units
 from dcnn.ensemble.exam import Exam
 from dcnn.ensemble.limits import Limits, dry_below
+from dcnn.ensemble.quantiles import Tails
 from dcnn.ensemble.search import Findings
-from dcnn.ensemble.stacking import by_coverage, by_variance, learn_blend
+from dcnn.ensemble.stacking import Tests, by_coverage, by_variance, learn_blend
 from dcnn.ensemble.study import BRANCHES
 from dcnn.predictors.low_rank import CONVEX, JOINT
 from dcnn.predictors.protocol import Belief, Scene
@@ -29,6 +30,7 @@ class _Learnt(NamedTuple):
     recipe: Recipe
     belief: Belief
     shares: dict[str, Array]
+    tests: Tests  # in the data's units
 
 
 def choose(job: Job, findings: Findings) -> tuple[Ensemble, Audit]:
@@ -54,6 +56,8 @@ def choose(job: Job, findings: Findings) -> tuple[Ensemble, Audit]:
         blind = _learn(exam, surfaces, limits, has_neighbours=False)
     cuts = dry_below(exam.slices(exam.tuning, cells.values), near.belief.mean[exam.tuning])
     limits = replace(limits, dry_below=cuts)
+    mean, deviation = (own[exam.tuning] for own in near.belief)
+    tails = Tails.learn(near.tests, Belief(limits.dried(near.tests.scene, mean), deviation), limits)
 
     branches = {}
     for name, scaling in subject.scalings.items():
@@ -63,7 +67,7 @@ def choose(job: Job, findings: Findings) -> tuple[Ensemble, Audit]:
         used += [member for blend in blends for member in blend.members]
         branches[name] = Branch(scaling, {key: findings.predictors[name][key] for key in used})
     ensemble = Ensemble(
-        variable, branches, near.recipe, blind.recipe, limits, exam.support, findings.screen
+        variable, branches, near.recipe, blind.recipe, limits, tails, exam.support, findings.screen
     )
     return ensemble, audit(job, exam, ensemble, near.belief, near.shares)
 
@@ -101,4 +105,4 @@ def _learn(exam: Exam, said: Said, limits: Limits, has_neighbours: bool) -> _Lea
         for name, weight in blends[branch].weights(scene, said[branch], features).items():
             shares[name] = shares.get(name, 0) + share * weight
     needed = blends if variable.rules.turn.any() else {name: blends[name] for name in final.members}
-    return _Learnt(Recipe(needed, final), final.mix(scene, beliefs, features), shares)
+    return _Learnt(Recipe(needed, final), final.mix(scene, beliefs, features), shares, tests)

@@ -21,6 +21,7 @@ from dcnn.data.windows import Window
 from dcnn.ensemble import support
 from dcnn.ensemble.blend import Blend, Features, even_blend
 from dcnn.ensemble.limits import Limits
+from dcnn.ensemble.quantiles import Quantile, Tails
 from dcnn.ensemble.screen import Screen
 from dcnn.ensemble.support import Support
 from dcnn.predictors.low_rank import JOINT, LowRank
@@ -60,6 +61,7 @@ class Ensemble:
     near: Recipe  # for cells whose neighbours are at hand
     blind: Recipe  # for others
     limits: Limits
+    tails: Tails
     support: Support | None = None  # a list of cells has none
     screen: Screen | None = None  # under the first branch's scaling
 
@@ -93,6 +95,9 @@ class Ensemble:
         """At listed cells, without their neighbours."""
         scene = Scene(self.variable, index)
         return Belief(*self._fill(self.blind, lambda scaling: scene, scene)[:2])
+
+    def quantile(self, level: float) -> Quantile:
+        return self.tails.quantile(level, self.variable, self.limits)
 
     def fill(self, scene: Scene) -> Fill:
         """For a scene in the data's units."""
@@ -212,6 +217,7 @@ class Ensemble:
             recipe(own.near),
             recipe(own.blind),
             move.tables(self.limits, variable),
+            self.tails.moved(move, variable),
             self.support and self.support.moved(move, variable),
             own.screen and replace(own.screen, units=move.table(own.screen.units, variable.dims)),
         )

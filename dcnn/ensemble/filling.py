@@ -10,7 +10,6 @@ from dask.task_spec import Task
 
 from dcnn.core.grid import Box, relative
 from dcnn.core.moving import Move
-from dcnn.core.problem import Variable
 from dcnn.core.records import Array
 from dcnn.data.sources import Source
 from dcnn.data.survey import domain_of, within
@@ -43,7 +42,7 @@ def tiling_for(ensemble: Ensemble) -> Tiling:
     tiling = Tiling.for_output(variable)
     halo = [own * ensemble.is_local for own in tiling.halo]
     for axis, longest in variable.max_gaps:
-        finest = np.diff(_positions(variable, axis)).min(initial=1)
+        finest = np.diff(variable.along(axis)).min(initial=1)
         halo[axis] = max(halo[axis], int(longest / finest) + 2)
     return replace(tiling, halo=tuple(halo))
 
@@ -78,7 +77,7 @@ def fill_window(ensemble: Ensemble, window: Window) -> Tile:
     given = np.array(window.values, order="C")
     missing, wanted = np.isnan(given), replace(window, values=given).gaps(variable)
     for axis, longest in variable.max_gaps:
-        positions = _positions(variable, axis)[box[axis]]
+        positions = variable.along(axis)[box[axis]]
         wanted &= gaps.span(~missing, axis, positions) <= longest + 1e-6
     flags = (missing & ~wanted) * np.int8(Flag.LEFT_MISSING) + wanted
     filled, std = given.copy(), np.zeros_like(given)
@@ -96,8 +95,3 @@ def fill_window(ensemble: Ensemble, window: Window) -> Tile:
         if variable.series_axis is not None and is_rising.any():
             np.copyto(filled, kept_rising(given, filled, variable.series_axis), where=is_rising)
     return Tile(filled[core], std[core], flags[core])
-
-
-def _positions(variable: Variable, axis: int) -> Array:
-    positions = variable.positions[axis]
-    return np.arange(variable.shape[axis]) if positions is None else positions

@@ -20,6 +20,7 @@ from dcnn.engine.fetching import fetched
 from dcnn.io import axes
 from dcnn.io.groups import COLUMN_DIM
 from dcnn.io.layout import Layout, Member, stacked
+from dcnn.io.sites import located
 from dcnn.kernels.blocks import listed, places_of
 
 _PROBE = 2**21  # cells that are read to put arrays or quantities in order
@@ -72,7 +73,7 @@ def quantity_dim(dataset: xr.Dataset, name: str, values: Mapping[str, Any]) -> s
     if dim := array.encoding.get(COLUMN_DIM):
         return dim
     dim = max(map(str, array.dims), key=lambda dim: _rank(dataset, dim))
-    is_named = axes.is_named(dataset, dim)
+    is_named = axes.is_named(dataset, dim) and dim not in (located(dataset, name) or ())[:1]
     is_own = sum(dim in dataset[other].dims for other in values) == 1
     return (
         dim if is_named and is_own and array.ndim > 1 and 1 < dataset.sizes[dim] <= SHORT else None

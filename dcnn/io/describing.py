@@ -10,7 +10,7 @@ import xarray as xr
 from dcnn.core.cells import Cells
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
-from dcnn.core.problem import Problem, Rules, Variable
+from dcnn.core.problem import Problem, Rules, Sites, Variable
 from dcnn.core.records import Array
 from dcnn.data.sources import Given, source_of
 from dcnn.io import axes, screening
@@ -20,6 +20,7 @@ from dcnn.io.groups import COLUMNS, LISTED, ORIGIN
 from dcnn.io.layout import Layout, stacked
 from dcnn.io.roles import FILL, PREDICTOR, assign_roles, check_names
 from dcnn.io.rules import rules_of
+from dcnn.io.sites import located
 
 SUFFIXES = ("_std", "_filled")
 
@@ -61,12 +62,15 @@ def describe(dataset: xr.Dataset, options: Options) -> Description:
         is_listed = any(
             isinstance(values[own], Cells) or COLUMNS in dataset[own].encoding for own in members
         )
+        if place := located(dataset, name):
+            sites = Sites(dims.index(place.dim), place.degrees[layout.orders.get(place.dim, ...)])
         variable = Variable(
             tuple(members),
             (*dims, *[f"variables beside {name}"] * extra),
             (*(dataset.sizes[dim] for dim in dims), *[len(members)] * extra),
             (*(axes.positions(labels, dim) for dim in dims), *[None] * extra),
             Rules(*map(joined, zip(*(vars(own).values() for own in rules)))),
+            sites=sites if place else None,
             has_quantities=extra or quantity_dim(dataset, name, values) is not None,
             named_axes=tuple(k for k, dim in enumerate(dims) if axes.is_named(dataset, dim)),
             clock=axes.clock(labels, dims),

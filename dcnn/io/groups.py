@@ -16,6 +16,7 @@ ASKED = "table_asked"  # those of its own columns that are to be filled
 COLUMN_DIM = "table_dim"  # along which its columns lie, if it has several
 ROW_NUMBERS = "table_numbers"  # the dimension whose labels only count the rows, if there is one
 LISTED = "table_rows"  # the name of a coordinate that is 1 where the table has a row
+SITES = "table_sites"  # by dimension, a frame of latitudes and longitudes with its labels
 ORIGIN = "table_origin"  # of a table that is too large to hold
 
 # Only a dense array gets the local correction, which is worth some empty cells.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import xarray as xr
 
 from dcnn.core.errors import InputError
+from dcnn.core.options import quantile_suffix
 from dcnn.engine.files import Place
 from dcnn.ensemble.filling import Flag
 from dcnn.io import formats, placing, publishing
@@ -16,6 +17,7 @@ from dcnn.io.arrays.originals import Original
 from dcnn.io.arrays.trees import Tree
 from dcnn.io.describing import SUFFIXES
 from dcnn.io.fingerprint import files_of
+from dcnn.io.labelling import suffixes_of
 from dcnn.io.matching import on_own_labels
 from dcnn.io.reading import Input
 
@@ -28,13 +30,25 @@ def pieces(inputs: Sequence[Input]) -> list[Input]:
     return [piece for item in inputs for piece in (item.parts if item.tables else [item])]
 
 
+def check_names_are_free(inputs: Sequence[Input], levels: Sequence[float]) -> None:
+    """Those that quantiles would get."""
+    for piece in pieces(inputs) if levels else ():
+        own = piece.table.sheet.columns if piece.table else piece.dataset.variables
+        names = {str(name).strip() for name in own}
+        if taken := names & {name + quantile_suffix(level) for name in names for level in levels}:
+            raise InputError(
+                f"{piece.name} already has {min(taken)!r}, which --quantiles would add. Rename it."
+            )
+
+
 def sources(inputs: Sequence[Input]) -> list[str]:
     return files_of([leaf for item in inputs for leaf in item.leaves])
 
 
 def own_part(dataset: xr.Dataset, names: Sequence[str], item: Input) -> xr.Dataset:
     """The variables of one input in the filled `dataset`, on that input's labels."""
-    own = [name + suffix for name in names if name in item.dataset for suffix in ("", *SUFFIXES)]
+    names = [name for name in names if name in item.dataset]
+    own = [name + suffix for name in names for suffix in ("", *suffixes_of(dataset[name]))]
     part = on_own_labels(dataset, item.dataset, own)
     return item.ragged.gathered(part, own, Flag.LEFT_MISSING) if item.ragged else part
 
@@ -81,14 +95,14 @@ class Destination:
         own = [o for o in self.originals if piece is None or o is piece.original]
         return encode(dataset, own)
 
-    def check_fits(self, dataset: xr.Dataset, names: Sequence[str]) -> None:
-        """Refuse a format that cannot hold the variables `names`."""
+    def check_fits(self, dataset: xr.Dataset, names: Sequence[str], quantiles: int) -> None:
+        """Refuse a format that cannot hold the variables `names`, each with so many quantiles."""
         groups = [group for original in self.originals for group in original.tree.groups]
         for path, piece in self.targets:
             if formats.suffix(path) in formats.ARRAYS:
                 placing.check_storable(piece.dataset if piece else dataset, path, groups)
             if piece and piece.table:
-                added = len(SUFFIXES) * len(piece.table.filled_columns)
+                added = (len(SUFFIXES) + quantiles) * len(piece.table.filled_columns)
                 _check_size(path, piece.table.rows, len(piece.table.sheet.columns) + added)
             else:
                 _check_format(path, [dataset[n] for n in names if not piece or n in piece.dataset])

@@ -17,7 +17,8 @@ from dcnn.io.arrays import stores
 from dcnn.io.arrays.decoding import decode
 from dcnn.io.arrays.originals import Original, chunked
 from dcnn.io.arrays.ragged import Ragged
-from dcnn.io.groups import Group
+from dcnn.io.groups import SITES, Group
+from dcnn.io.sites import sites_of
 
 if TYPE_CHECKING:
     from dcnn.io.tables.table import Table
@@ -34,10 +35,11 @@ class Input:
     table: "Table | None" = None  # what it was, if it is one of the parts of a table's input
     original: Original | None = None  # its files, as they are stored
     ragged: Ragged | None = None  # what it was, if its series were listed one after another
+    aside: tuple["Input", ...] = ()  # tables that were read with it, and have no output
 
     @property
     def leaves(self) -> tuple["Input", ...]:
-        return self.parts or (self,)
+        return (*(self.parts or (self,)), *self.aside)
 
     @property
     def tables(self) -> list["Table"]:
@@ -60,10 +62,23 @@ def open_inputs(
     arrays = [_open(item, name) for name, item in items if not _is_table(item)]
     opened = [_on_time_axis(item, options.freq, note) for item in _join_series(arrays)]
     if tables := [(name, item) for name, item in items if _is_table(item)]:
-        opened += _open_tables(tables, opened, options, note, known, engine)
+        measured, aside = _open_tables(tables, opened, options, note, known, engine)
+        opened = [replace(item, aside=aside) for item in (*opened, *measured)]
+        opened = _with_sites(opened)
     if options.freq and not any(steps.time_dims(item.dataset) for item in opened):
         raise InputError("--freq needs a dimension whose labels are times, and there is none.")
     return opened
+
+
+def _with_sites(inputs: list[Input]) -> list[Input]:
+    """Where any table places the rows of a dimension, all arrays that have it are told."""
+    tables = [leaf.table for item in inputs for leaf in item.leaves if leaf.table]
+    if not (sites := sites_of(own.sites for own in tables)):
+        return inputs
+    told = [replace(item, dataset=item.dataset.copy()) for item in inputs]
+    for variable in (own for item in told for own in item.dataset.data_vars.values()):
+        variable.encoding[SITES] = sites
+    return told
 
 
 def _listed(inputs: Any) -> list[tuple[str, Any]]:
@@ -155,13 +170,16 @@ def _open_tables(
     note: Callable[[str], None],
     known: Sequence[Group],
     engine: Callable[[], Engine] | None,
-) -> list[Input]:
+) -> tuple[list[Input], tuple[Input, ...]]:
+    """And apart from those, the tables without a measurement."""
     from dcnn.io.tables import open_tables  # pyarrow is slow to import
 
+    def part(dataset: xr.Dataset, table: "Table") -> Input:
+        return Input(dataset, table.sheet.name, table.sheet.path, table=table)
+
+    stacks, others = open_tables(items, [a.dataset for a in arrays], options, note, known, engine)
     opened = []
-    for dataset, tables in open_tables(
-        items, [a.dataset for a in arrays], options, note, known, engine
-    ):
-        parts = tuple(Input(dataset, t.sheet.name, t.sheet.path, table=t) for t in tables)
+    for dataset, tables in stacks:
+        parts = tuple(part(dataset, table) for table in tables)
         opened.append(Input(dataset, _name_of_all(parts), parts=parts))
-    return opened
+    return opened, tuple(part(xr.Dataset(), table) for table in others)

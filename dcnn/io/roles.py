@@ -12,6 +12,7 @@ from dcnn.core.options import Options
 from dcnn.io.arrays.packing import is_too_long
 from dcnn.io.arrays.trees import counts_time, described, leaf, linked
 from dcnn.io.groups import ASKED, COLUMNS, among_columns, folded
+from dcnn.io.sites import LATITUDES, LONGITUDES
 from dcnn.io.steps import time_dims
 
 FILL, PREDICTOR = "filled", "predictor"
@@ -21,7 +22,7 @@ BOOKKEEPING = re.compile(
     r"(^|[_ .])((land|sea|cloud)?mask|lsm|landsea|flags?|qc|qa|quality(_level)?|id|code|counter"
     r"|n_?obs|bnds|bounds)($|[_ .])"
 )
-POSITIONS = ("lat", "latitude", "lon", "longitude")
+POSITIONS = (*LATITUDES, *LONGITUDES)
 _NOT_MEASURED = ("binary_mask", "_flag", "number_of_observations", "latitude", "longitude")
 JUDGE = "used by --valid-where"
 TOO_LONG = "whole numbers that a float would round"

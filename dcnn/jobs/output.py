@@ -20,15 +20,19 @@ from dcnn.engine.job import Job
 from dcnn.engine.scheduler import Graph, literal
 from dcnn.engine.stages import enter
 from dcnn.ensemble.ensemble import Ensemble
-from dcnn.ensemble.filling import Tile
+from dcnn.ensemble.filling import Flag, Tile
+from dcnn.ensemble.quantiles import Quantile
 from dcnn.io.arrays import writing
 from dcnn.io.arrays.trees import Tree
 from dcnn.io.describing import SUFFIXES, Description
 from dcnn.io.groups import COLUMNS, ORIGIN
 from dcnn.io.labelling import with_fills
 from dcnn.io.outputs import Destination
+from dcnn.io.quantiles import quantiles_of
 from dcnn.io.restoring import Restorer, listed_arrays
 from dcnn.jobs.session import reserve
+
+Quantiles = Mapping[str, Mapping[str, Quantile]]  # by array and by suffix
 
 
 def deliver(
@@ -45,8 +49,10 @@ def deliver(
     if destination:
         enter(job, "write")
     arrays, large, restorers = dict[str, Any](), dict[str, Any](), []
+    quantiles: dict[str, dict[str, Quantile]] = {}
     for variable, (ensemble, staged) in fills.items():
         own = [name for name in ensemble.variable.members if name in names]
+        quantiles |= {n: quantiles_of(layout, n, ensemble, job.options.quantiles) for n in own}
         if isinstance(given := description.sources[variable], Unread):
             from dcnn.io.tables.unread import lazy_arrays  # pyarrow is slow to import
 
@@ -68,12 +74,11 @@ def deliver(
             arrays |= replace(restorers[-1], source=given).lazy_arrays()
     # A table is in memory anyway, and each of its views would fill it anew.
     tabled = {name: own for name, own in arrays.items() if COLUMNS in dataset[name].encoding}
-    dataset = with_fills(
-        dataset, dict(sorted((arrays | large | da.compute(tabled, scheduler="threads")[0]).items()))
-    )
+    arrays |= large | da.compute(tabled, scheduler="threads")[0]
+    dataset = with_fills(dataset, dict(sorted(arrays.items())), quantiles)
     if destination and destination.is_one_store:
         tree, is_of_files = destination.encoded(dataset), destination.is_of_files
-        return dataset, _write(job, tree, restorers, destination.path, is_of_files)
+        return dataset, _write(job, tree, restorers, quantiles, destination.path, is_of_files)
     if destination:
         ready = _in_parts(job, description, {name: fills[name] for name in large}, destination)
         destination.write(dataset, names, partial(reserve, job), ready)
@@ -103,7 +108,12 @@ def _in_parts(
 
 
 def _write(
-    job: Job, tree: Tree, restorers: Sequence[Restorer], output: str, is_of_files: bool
+    job: Job,
+    tree: Tree,
+    restorers: Sequence[Restorer],
+    quantiles: Quantiles,
+    output: str,
+    is_of_files: bool,
 ) -> dict[str, Array]:
     """Write `tree`, with the restorers' members filled from their staged values.
 
@@ -111,7 +121,9 @@ def _write(
     """
     assert job.workspace is not None
     store = job.workspace.place("output") / "result.zarr"
-    pending = [array for own in restorers for name in own.dtypes for array in _arrays(name)]
+    pending = [
+        array for own in restorers for name in own.dtypes for array in _arrays(name, quantiles)
+    ]
     rest = "" if is_of_files else _token(tree, pending)
 
     def start() -> str:
@@ -123,7 +135,7 @@ def _write(
     if not store.exists() or job.driver.known("store") != rest:
         job.driver.forget("store")
     job.driver.once("store", start)
-    counts = _each_chunk(job, "write", restorers, partial(_store, store))
+    counts = _each_chunk(job, "write", restorers, partial(_store, store, quantiles))
     enter(job, "publish")
     reserve(job, output)
     writing.publish(tree, str(store), pending, output)
@@ -136,14 +148,20 @@ def _token(tree: Tree, pending: Collection[str]) -> str:
     return tokenize(tree.groups, own)
 
 
-def _arrays(name: str) -> list[str]:
-    return [name, *(name + suffix for suffix in SUFFIXES)]
+def _arrays(name: str, quantiles: Quantiles) -> list[str]:
+    return [name + suffix for suffix in ("", *SUFFIXES, *quantiles[name])]
 
 
-def _store(store: Place, boxes: dict[str, Box], tiles: dict[str, Tile]) -> Array:
-    return np.array(
-        [writing.store_tile([store / a for a in _arrays(n)], boxes[n], tiles[n]) for n in boxes]
-    )
+def _store(
+    store: Place, quantiles: Quantiles, boxes: dict[str, Box], tiles: dict[str, Tile]
+) -> Array:
+    counts = _count(boxes, tiles)
+    for (name, box), own in zip(boxes.items(), counts):
+        tile = tiles[name]
+        parts = [*tile, *(at(tile.values, tile.std, box) for at in quantiles[name].values())]
+        for array, values in zip(_arrays(name, quantiles), parts):
+            writing.store_chunk(store / array, box, values, bool(own[Flag.FILLED]))
+    return counts
 
 
 def _count(boxes: dict[str, Box], tiles: dict[str, Tile]) -> Array:

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from dcnn.core.options import quantile_suffix
 from dcnn.data.lists import Shelved
 from dcnn.data.sources import Source
 from dcnn.engine.batches import in_batches
@@ -65,11 +66,22 @@ class PartWriter:
             totals = self.layout.table(group.name, cast(Shelved, source).blanks).ravel()
             rows, places = np.divmod(blanks.values.astype(int), len(group.columns))
             mean, deviation = ensemble.predict(blanks.index)
+            quantiles = {
+                quantile_suffix(level): ensemble.quantile(level)(mean, deviation, blanks.index)
+                for level in self.job.options.quantiles
+            }
             for place, column in enumerate(group.columns):
                 own = np.flatnonzero(places == place)
                 flags = np.full(len(own), Flag.FILLED, np.int8)
                 has_any = totals[min(place, len(totals) - 1)] > 0
-                found[column] = Fills(rows[own], mean[own], deviation[own], flags, has_any)
+                found[column] = Fills(
+                    rows[own],
+                    mean[own],
+                    deviation[own],
+                    flags,
+                    {suffix: values[own] for suffix, values in quantiles.items()},
+                    has_any,
+                )
         return {name: found[name] for name in table.filled_columns if name in found}
 
 

@@ -143,6 +143,36 @@ def _solve_back(root: Array, x: Array) -> None:
 
 
 @kernel
+def _condition_terms(
+    batch: Batch, values: Array, first: int, lags: Array, seen: Array, matrices: Array, sills: Array
+) -> None:
+    """Load the terms from the `first` on into the batch and its `values`, and condition them."""
+    for lane in range(LANES):
+        term = min(first + lane, lags.shape[2] - 1)
+        for a in range(len(lags)):
+            values[a, lane] = seen[a, term]
+            for axis in range(3):
+                batch.lags[a, axis, lane] = lags[a, axis, term]
+        for part in range(4):
+            batch.sills[part, lane] = sills[part, term]
+    condition(batch, matrices)
+
+
+@kernel
+def krige(lags: Array, seen: Array, matrices: Array, sills: Array) -> Array:
+    """(2, terms): each term's mean and standard deviation. It takes what `score` does."""
+    size, terms = len(lags) - 1, lags.shape[2]
+    out, batch, values = np.zeros((2, terms)), batch_of(size, sills), np.empty((size + 1, LANES))
+    for first in range(0, terms, LANES):
+        _condition_terms(batch, values, first, lags, seen, matrices, sills)
+        for lane in range(min(LANES, terms - first)):
+            for a in range(size):
+                out[0, first + lane] += batch.weights[a, lane] * values[a, lane]
+            out[1, first + lane] = batch.root[size, size, lane]
+    return out
+
+
+@kernel
 def score(lags: Array, seen: Array, matrices: Array, sills: Array) -> Array:
     """(2, 1 + 4 + 18, terms): each term's error and its variance, followed by their derivatives by
     the logarithms of the sills and by the `UPPER` entries of the matrices. The terms lie along
@@ -152,15 +182,7 @@ def score(lags: Array, seen: Array, matrices: Array, sills: Array) -> Array:
     values, sums = np.empty((size + 1, LANES)), np.empty((2, 1 + _SLOPES, LANES))
     contrast, solved = np.ones((size + 1, LANES)), np.zeros((size + 1, LANES))
     for first in range(0, terms, LANES):
-        for lane in range(LANES):
-            term = min(first + lane, terms - 1)
-            for a in range(size + 1):
-                values[a, lane] = seen[a, term]
-                for axis in range(3):
-                    batch.lags[a, axis, lane] = lags[a, axis, term]
-            for part in range(4):
-                batch.sills[part, lane] = sills[part, term]
-        condition(batch, matrices)
+        _condition_terms(batch, values, first, lags, seen, matrices, sills)
         _start_sums(batch, values, contrast, solved, sums)
         for curve in range(CURVES):
             _add_slopes(batch, curve, contrast, solved, sums)

@@ -13,6 +13,7 @@ from dcnn.data.sources import Dense, Listed, source_of
 from dcnn.io.describing import refuse_taken_names, values_of
 from dcnn.io.labelling import with_fills
 from dcnn.io.layout import Layout, stacked
+from dcnn.io.quantiles import quantiles_of
 from dcnn.io.restoring import Restorer, listed_arrays
 from dcnn.model.conforming import conform
 from dcnn.model.fitted import Fitted
@@ -33,7 +34,7 @@ def apply(
     values = {name: _values(dataset, name, options) for name in layout.members if name in dataset}
     sources = _sources(model, layout, values)
     ensembles, counts = folded_in(model, move, sources, options)
-    arrays, own_counts = dict[str, Any](), {}
+    arrays, quantiles, own_counts = dict[str, Any](), {}, {}
     for variable, source in sources.items():
         ensemble, is_asked = ensembles[variable], model.ensembles[variable].variable.rules.is_asked
         names = [
@@ -46,13 +47,14 @@ def apply(
                 layout, ensemble, source, {n: values[n].dtype for n in names}
             ).lazy_arrays()
         for name in names:
+            quantiles[name] = quantiles_of(layout, name, ensemble, options.quantiles)
             observed, existing = (int(layout.table(name, own).sum()) for own in counts[variable])
             own_counts[name] = {"observed": observed, "filled": existing - observed}
     used = {dim for name in values for dim in layout.members[name].dims}
     new = {dim: dataset[dim].variable for dim in used if dim in dataset.indexes}
     labels = model.labels.drop_vars(used, errors="ignore").assign_coords(new)
     folded = replace(model, labels=labels, layout=layout, ensembles=ensembles)
-    return with_fills(dataset, arrays), folded, dict(sorted(own_counts.items()))
+    return with_fills(dataset, arrays, quantiles), folded, dict(sorted(own_counts.items()))
 
 
 def _values(dataset: xr.Dataset, name: str, options: Options) -> Any:

@@ -14,6 +14,7 @@ from dcnn.core.scaling import Scaling
 from dcnn.ensemble.blend import Blend, even_blend
 from dcnn.ensemble.ensemble import Branch, Ensemble, Recipe
 from dcnn.ensemble.limits import Limits
+from dcnn.ensemble.quantiles import Tails
 from dcnn.ensemble.study import BRANCHES
 from dcnn.io.layout import Layout, Member
 from dcnn.lowrank.fitting import Ending
@@ -99,9 +100,8 @@ def _ensemble(filler: Any, main: Fit, scaling: Scaling, first: str) -> Ensemble:
         list(blends), shares, np.ones(len(blends)), filler.stretch[_BLIND] * filler.slice_stretch
     )
     recipe = Recipe(blends, final)
-    return Ensemble(
-        variable, branches, recipe, recipe, Limits(filler.lowest, filler.highest, filler.dry_below)
-    )
+    limits = Limits(filler.lowest, filler.highest, filler.dry_below)
+    return Ensemble(variable, branches, recipe, recipe, limits, Tails.normal(variable.order))
 
 
 def _blend(names: list[str], weights: Array, gains: Array, widths: Array) -> Blend:

@@ -19,8 +19,7 @@ class Lines(Predictor):
 
     def predict(self, scene: Scene) -> Belief:
         box, values = scene.window
-        positions = scene.variable.positions[self.axis]
-        at = np.arange(values.shape[self.axis]) if positions is None else positions[box[self.axis]]
+        at = scene.variable.along(self.axis)[box[self.axis]]
         mean = scene.pick(gaps.linear_fill(values, self.axis, at, np.zeros(1, np.float32)))
         back, forward = map(scene.pick, gaps.reach(~np.isnan(values), self.axis))
         bridge = self.rate / (1 / back + 1 / forward)  # a random walk's, which levels off at 1

@@ -46,11 +46,11 @@ class Components:
 
     def filled(self, rows: Array) -> tuple[Array, Array]:
         """And the variances of the fills."""
-        return condition(rows, *vars(self).values(), np.zeros((0, 0, 0)))
+        return condition(rows, self.log_shares, self.means, self.covariances, np.zeros((0, 0, 0)))
 
     def sums(self, rows: Array) -> Array:
         sums = np.zeros((self.log_shares.size, *[rows.shape[1] + 1] * 2))
-        condition(rows, *vars(self).values(), sums)
+        condition(rows, self.log_shares, self.means, self.covariances, sums)
         return sums
 
 

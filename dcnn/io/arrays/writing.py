@@ -97,17 +97,13 @@ def _for_zarr(variable: xr.Variable, is_pending: bool) -> xr.Variable:
     return variable
 
 
-def store_tile(arrays: list[Place], box: Box, tile: Tile) -> Array:
-    """Store one chunk of each of a variable's three arrays. Returns the count of each flag."""
-    counts = count_flags(tile)
-    for place, values in zip(arrays, tile):
-        array = zarr.open_array(str(place), mode="r+", zarr_format=3)
-        # Looking whether a chunk is empty takes zarr a third of its time.
-        array.with_config({"write_empty_chunks": bool(counts[Flag.FILLED])})[box] = values
-        index = [str(side.start // step) for side, step in zip(box, array.chunks)]
-        # The checkpoint is about to vouch for this chunk, and a lost one would read as gaps.
-        (place / "/".join(["c", *index])).sync()
-    return counts
+def store_chunk(place: Place, box: Box, values: Array, has_fills: bool) -> None:
+    array = zarr.open_array(str(place), mode="r+", zarr_format=3)
+    # Looking whether a chunk is empty takes zarr a third of its time.
+    array.with_config({"write_empty_chunks": has_fills})[box] = values
+    index = [str(side.start // step) for side, step in zip(box, array.chunks)]
+    # The checkpoint is about to vouch for this chunk, and a lost one would read as gaps.
+    (place / "/".join(["c", *index])).sync()
 
 
 def count_flags(tile: Tile) -> Array:

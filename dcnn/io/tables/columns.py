@@ -20,6 +20,7 @@ from dcnn.io.tables.sheets import Sheet
 
 INDEX = "the index"
 # Only a name's last word says what a column is: `patient_id` is a code, and `patient_age` is not.
+POSITION = "a position"
 _CODES = re.compile(
     r"(^|[_ .])(id|code|key|zip|postcode|row|subject|patient|participant|person|user"
     r"|customer|sample|item|station|site|sensor|mask|flag|qc|qa|quality(_level)?|sex|gender|group"
@@ -83,7 +84,7 @@ def _obstacle(name: str, column: Column) -> str | None:
     if not len(seen) and not column.words:
         return "no observed value"
     if name in POSITIONS:
-        return "a position"
+        return POSITION
     if column.has_leading_zero or not name:
         return "codes"
     if not len(seen) or not np.array_equal(seen, np.round(seen)):

@@ -1,6 +1,7 @@
 """The table again, batch by batch, with its blanks filled and error bars and flags added."""
 
 from collections.abc import Iterator
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from dcnn.core.records import Array
 from dcnn.ensemble.filling import Flag
 from dcnn.io.axes import snapped
 from dcnn.io.describing import SUFFIXES
+from dcnn.io.labelling import suffixes_of
 from dcnn.io.tables.rows import distinct_rows
 from dcnn.io.tables.sheets import as_text
 from dcnn.io.tables.table import Table
@@ -25,6 +27,7 @@ class Fills(NamedTuple):
     values: Array
     std: Array
     flags: Array
+    quantiles: dict[str, Array]  # by suffix
     has_any: bool  # also where these are the fills of one part of it
 
 
@@ -48,11 +51,14 @@ def fills_of(table: Table, dataset: xr.Dataset) -> dict[str, Fills]:
         counts = [len(own) for own in rows]
         if group.dim:
             index = np.vstack([index, np.repeat(list(map(group.columns.index, columns)), counts)])
-        arrays = dataset[[group.name + suffix for suffix in ("", *SUFFIXES)]].compute()
-        values, std, flags = _at([array.data for array in arrays.values()], index)
-        flags = np.maximum(flags, Flag.FILLED.value)  # a blank may be observed in a repeated row
-        parts = (np.split(part, np.cumsum(counts)[:-1]) for part in (values, std, flags))
-        fills |= {n: Fills(*own) for n, *own in zip(columns, rows, *parts, map(bool, counts))}
+        suffixes = ("", *suffixes_of(dataset[group.name]))
+        arrays = dataset[[group.name + suffix for suffix in suffixes]].compute()
+        found = _at([array.data for array in arrays.values()], index)
+        parts = (np.split(part, np.cumsum(counts)[:-1]) for part in found)
+        for name, own, values, std, flags, *more in zip(columns, rows, *parts):
+            flags = np.maximum(flags, Flag.FILLED.value)  # it may be observed in a repeated row
+            quantiles = dict(zip(suffixes[-len(more) :], more))
+            fills[name] = Fills(own, values, std, flags, quantiles, len(own) > 0)
     return {name: fills[name] for name in table.filled_columns if name in fills}
 
 
@@ -65,7 +71,8 @@ def _at(arrays: list[Any], index: Array) -> list[Array]:
 
 
 def header(table: Table, fills: dict[str, Fills]) -> list[str]:
-    return [*table.sheet.columns, *(name + suffix for name in fills for suffix in SUFFIXES)]
+    added = (name + end for name, own in fills.items() for end in (*SUFFIXES, *own.quantiles))
+    return [*table.sheet.columns, *added]
 
 
 def filled_batches(table: Table, fills: dict[str, Fills], is_text: bool) -> Iterator[pd.DataFrame]:
@@ -80,13 +87,19 @@ def filled_batches(table: Table, fills: dict[str, Fills], is_text: bool) -> Iter
             std, flags = np.zeros(len(rows)), np.zeros(len(rows), np.int8)
             values[is_blank], std[is_blank], flags[is_blank] = (part[found] for part in own[1:4])
             is_new = is_blank & ~np.isnan(values)
+            quantiles = [values.copy() for _ in own.quantiles]
+            for column, part in zip(quantiles, own.quantiles.values()):
+                column[is_blank] = part[found]
             if is_text:
-                spelt = [spell(part[is_new], std[is_new], sheet.decimal) for part in (values, std)]
-                olds = (as_text(batch[place]), pc.if_else(pa.array(is_blank), "", "0"))
-                columns[place], std = (_with(old, is_new, new) for old, new in zip(olds, spelt))
+                parts = (std, values, *quantiles)
+                spelt = [spell(part[is_new], std[is_new], sheet.decimal) for part in parts]
+                olds = chain(
+                    [pc.if_else(pa.array(is_blank), "", "0")], repeat(as_text(batch[place]))
+                )
+                std, columns[place], *quantiles = map(_with, olds, repeat(is_new), spelt)
             elif sheet.dialect or own.has_any:
                 columns[place] = _in_type(batch[place], values, is_new, own)
-            extras += [std, flags]
+            extras += [std, flags, *quantiles]
         yield pd.DataFrame(dict(enumerate([*columns.values(), *extras])), batch.index)
 
 

@@ -36,8 +36,9 @@ def open_tables(
     note: Callable[[str], None],
     known: Sequence[Group],
     engine: Callable[[], Engine] | None,
-) -> list[tuple[xr.Dataset, list[Table]]]:
-    """Data sets, each with the tables that it was made of. `arrays` are the other inputs.
+) -> tuple[list[tuple[xr.Dataset, list[Table]]], list[Table]]:
+    """Data sets, each with the tables that it was made of; and the tables without a measurement.
+    `arrays` are the other inputs.
 
     Without an `engine` to scan them, even large tables are read whole.
     """
@@ -52,7 +53,8 @@ def open_tables(
     for table in tables:
         if table.sheet.is_guessed:
             _refuse_repeated_times(table)
-        if not table.values and (len(tables) + len(arrays) == 1 or not options.var):
+        is_alone = not (arrays or any(own.values for own in tables))
+        if not table.values and (is_alone or not (options.var or table.sites)):
             found = "; ".join(f"{name}: {role}" for name, role in list(table.roles.items())[:40])
             raise InputError(
                 f"{table.sheet.name} has no numeric measurement to fill ({found}). "
@@ -74,7 +76,7 @@ def open_tables(
         for group in groups if whole.bulk else ():
             dataset.variables[group.name].encoding[ORIGIN] = Origin(stack, group)
         opened.append((dataset, stack))
-    return opened
+    return opened, [table for table in tables if not table.values]
 
 
 def _refuse_repeated_times(table: Table) -> None:

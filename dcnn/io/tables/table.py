@@ -11,11 +11,13 @@ import pyarrow as pa
 from dcnn.core.errors import InputError
 from dcnn.core.options import Options
 from dcnn.core.records import Array
-from dcnn.io.groups import Group
+from dcnn.io.axes import is_time
+from dcnn.io.groups import Group, folded
 from dcnn.io.roles import FILL, MOST_DIMS, PREDICTOR
 from dcnn.io.screening import without_sentinels
+from dcnn.io.sites import LATITUDES, LONGITUDES
 from dcnn.io.tables.axes import Axis, axes_of
-from dcnn.io.tables.columns import INDEX, column_roles
+from dcnn.io.tables.columns import INDEX, POSITION, column_roles
 from dcnn.io.tables.keys import KeyReader
 from dcnn.io.tables.numbers import BLANKS, Column
 from dcnn.io.tables.sheets import Sheet
@@ -47,6 +49,7 @@ class Table:
     # Per added row, how many of the sheet's own rows come before it.
     slots: Array = field(default_factory=lambda: np.zeros(0, int))
     bulk: Bulk | None = None  # with it, the arrays hold only the first rows
+    sites: dict[str, pd.DataFrame] = field(default_factory=dict)  # see `dcnn.io.groups.SITES`
 
     @property
     def rows(self) -> int:
@@ -114,9 +117,22 @@ def read_table(sheet: Sheet, options: Options, known: Collection[str] = ()) -> T
         rows = np.arange(len(columns[0].numbers()), dtype=np.int32)
         axes = {sheet.index[0]: Axis(pd.Index(rows, np.int64), rows, lambda new: {})}
     axes = checked_axes(sheet, axes)
-    return table_of(
-        sheet, axes, columns, roles_in(sheet, readers, columns, options, known), options
-    )
+    roles = roles_in(sheet, readers, columns, options, known)
+    degrees = {folded(sheet.columns[k]): columns[k] for k in columns if roles[k] == POSITION}
+    return replace(table_of(sheet, axes, columns, roles, options), sites=_sites(axes, degrees))
+
+
+def _sites(axes: dict[str, Axis], degrees: dict[str, Column]) -> dict[str, pd.DataFrame]:
+    """Of the dimension whose labels each stay at one place, if there is one."""
+    found = [[degrees[n] for n in names if n in degrees] for names in (LATITUDES, LONGITUDES)]
+    if not all(found):
+        return {}
+    frame = pd.DataFrame(np.transpose([own[0].numbers() for own in found]))
+    for dim, axis in axes.items():
+        rows = frame.groupby(axis.codes)
+        if not is_time(axis.labels) and (places := rows.min()).equals(rows.max()):
+            return {dim: places.set_axis(axis.labels[places.index])}
+    return {}
 
 
 def read_columns(

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +19,7 @@ import xarray as xr
 from dcnn.engine.files import Place
 from dcnn.io import formats, placing
 from dcnn.io.arrays.packing import unpacked
-from dcnn.io.describing import SUFFIXES
+from dcnn.io.labelling import suffixes_of
 from dcnn.io.tables import filling
 from dcnn.io.tables.parquet import join_parquet, write_parquet
 from dcnn.io.tables.sheets import BATCH_CELLS, Dialect, Records, Sheet, as_text, may_hold
@@ -66,7 +67,7 @@ def write_frame(frame: pd.DataFrame, path: str) -> None:
 def write_long(dataset: xr.Dataset, names: Sequence[str], path: str) -> None:
     """Arrays with the same dimensions as a table with a row per cell."""
     dims = list(dataset[names[0]].dims)
-    columns = [name + suffix for name in names for suffix in ("", *SUFFIXES)]
+    columns = [name + suffix for name in names for suffix in ("", *suffixes_of(dataset[name]))]
 
     def batches() -> Iterator[pd.DataFrame]:
         for index, values in _cells(dataset[columns].transpose(*dims)):
@@ -124,7 +125,7 @@ def _headings(header: list[str], like: Sheet | None) -> Records:
     if like is None:
         return (tuple(header),)
     width = len(like.columns)
-    owners = [like.place(name.removesuffix(SUFFIXES[0])) for name in header[width:]]
+    owners = [like.place(re.sub(r"_(std|q\d+)$", "", name)) for name in header[width:]]
     rows = [(*row, *[None] * width)[:width] for row in like.units]
     return tuple(header), *(
         (*row, *(None if k is None else row[k] for k in owners)) for row in rows

@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dcnn.core.moving import Move
+from dcnn.core.problem import Variable
 from dcnn.core.records import Array, record
 from dcnn.kernels.conditioning import CURVES, UPPER, score
 
 _STEPS, _SETTLED = 20, 0.5  # the latter in log-likelihood
+_MOST_QUANTITIES = 48
 _TAIL = 6.0  # degrees of freedom of the errors, so that the loudest do not decide
 _FIRST_RANGES = (4, 30, 10)  # of the curves, in distances to the nearest neighbour
 _LEAST_NUGGET = 1e-6  # of the whole sill, which keeps the systems definite
@@ -26,6 +29,10 @@ class Covariance:
         """Along each axis, how far a value lies from the line between its two neighbours."""
         first, second = (self._variogram(lag).mean(axis=0) for lag in (1, 2))
         return np.sqrt(np.abs(4 * first - second)) + 1e-9
+
+    def moved(self, move: Move, variable: Variable) -> "Covariance":
+        sills = move.table(self.sills, variable.dims[-1:]) if len(self.sills) > 1 else self.sills
+        return Covariance(sills, self.matrices)
 
     def blurred(self, lags: Array) -> "Covariance":
         """For values that were moved by about so much along each axis, which looks like noise."""
@@ -51,6 +58,17 @@ class Terms(NamedTuple):
     lags: Array
     seen: Array
     quantities: Array
+
+
+def sills_of(variable: Variable) -> int:
+    """How many sets it gets: one for each quantity, or one for all."""
+    count = variable.shape[-1] if variable.has_quantities else 1
+    return count if count <= _MOST_QUANTITIES else 1
+
+
+def quantities_at(index: Array, count: int) -> Array:
+    """Of each cell, its set among so many sills."""
+    return index[-1] * (count > 1)
 
 
 def learn(terms: Terms, quantities: int, steps: Array) -> Covariance:

@@ -17,7 +17,7 @@ from dcnn.data.tiling import Tiling
 from dcnn.kernels import gaps, neighbours
 from dcnn.kernels.blocks import listed, places_of
 from dcnn.predictors import calendar, folded, low_rank
-from dcnn.predictors.process.covariance import Covariance, Terms, learn
+from dcnn.predictors.process.covariance import Covariance, Terms, learn, sills_of
 from dcnn.predictors.process.lattice import FILLING, LEARNING, MOST_AXES, Lattice
 from dcnn.predictors.protocol import (
     Belief,
@@ -31,7 +31,7 @@ from dcnn.predictors.protocol import (
 )
 
 _TERMS, _CELLS_PER_TERM = (2000, 6000), 200  # the former at least and at most
-_TERMS_PER_QUANTITY, _MOST_QUANTITIES = 100, 48
+_TERMS_PER_QUANTITY = 100
 _NS_TO_LEARN, _NS_PER_CELL = 2e8, 500
 
 
@@ -80,10 +80,8 @@ class Process(Correction):
     def moved(self, move: Move, variable: Variable) -> Self | None:
         if (moved := super().moved(move, variable)) is None:
             return None
-        sills = self.covariance.sills
-        sills = move.table(sills, variable.dims[-1:]) if len(sills) > 1 else sills
         anchors = self.anchors and move.cells(self.anchors, variable.dims)
-        return replace(moved, covariance=replace(self.covariance, sills=sills), anchors=anchors)
+        return replace(moved, covariance=self.covariance.moved(move, variable), anchors=anchors)
 
     def refitted(self, trial: Trial) -> Self:
         process = super().refitted(trial)
@@ -158,8 +156,7 @@ def _learn(lesson: Lesson, base: Surface) -> Process | None:
     smoothest = sorted(roughness, key=roughness.__getitem__)[:MOST_AXES]
     axes = tuple(sorted(smoothest, key=lambda axis: -residuals[0].shape[axis]))
     steps = np.array([roughness[axis] for axis in axes] + [1.0] * (MOST_AXES - len(axes)))
-    count = variable.shape[-1] if variable.has_quantities else 1
-    count = count if count <= _MOST_QUANTITIES else 1
+    count = sills_of(variable)
     wanted = int(np.clip(sum(own.size for own in residuals) / _CELLS_PER_TERM, *_TERMS))
     parts = []
     for window, own in zip(lesson.windows, residuals):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
+from typing import cast
 
 import numpy as np
 
@@ -141,7 +142,7 @@ class View:
         """For each span: of the values, of the surprises, and of the size of those."""
         from scipy.ndimage import uniform_filter1d  # slow to import
 
-        values, surprises, axis = self.values, self.anomalies[2], self.lens.axis
+        values, surprises, axis = self.values, self.anomalies[2], cast(int, self.lens.axis)
         parts = [values == values, *map(np.nan_to_num, (values, surprises, np.abs(surprises)))]
         stack, means = np.array(parts, np.float32), []
         for span in _SPANS:
@@ -158,7 +159,7 @@ class View:
     def _joined(self, values: Array) -> Array:
         if (axis := self.lens.axis) is None:
             return np.nan_to_num(values)
-        at = self.scene.variable.positions[axis][self.scene.window[0][axis]]
+        at = self.scene.variable.along(axis)[self.scene.window[0][axis]]
         return gaps.linear_fill(values, axis, at, np.zeros(1, np.float32))
 
 
@@ -190,7 +191,7 @@ class _Sight:
 
     def _place(self) -> Iterator[Array]:
         variable, index = self.scene.variable, self.scene.index
-        yield from (variable.positions[axis][index[axis]] for axis in variable.ordered_axes)
+        yield from (variable.along(axis)[index[axis]] for axis in variable.ordered_axes)
         yield from (index[axis] for axis in self.view.lens.row_axes(variable))
         if clock := variable.clock:
             days = clock.days[index[clock.axis]]
@@ -222,9 +223,9 @@ class _Sight:
         for values, *others in view.running_means:
             yield from (self._at(values) - self.guess, *map(self._at, others))
         variable, period = self.scene.variable, view.lens.usual.period
-        if period and (axis := variable.series_axis) is not None:
-            steps = round(period / usual_step(ticks_of(variable, axis)))
-            yield from (self._at(view.filled, axis, own) - self.guess for own in (-steps, steps))
+        if period and (time := variable.series_axis) is not None:
+            steps = round(period / usual_step(ticks_of(variable, time)))
+            yield from (self._at(view.filled, time, own) - self.guess for own in (-steps, steps))
 
     def _peers(self) -> Iterator[Array]:
         view, axis = self.view, self.view.lens.axis
@@ -250,7 +251,7 @@ class _Sight:
     def _steps(self) -> tuple[Array, Array]:
         """To the ends of each cell's gap, along the lens's axis."""
         back, forward = (
-            self._at(own).astype(int) for own in self.view.reaches[self.view.lens.axis]
+            self._at(own).astype(int) for own in self.view.reaches[cast(int, self.view.lens.axis)]
         )
         return -back, forward
 
@@ -258,11 +259,12 @@ class _Sight:
         self, array: Array, axis: int | None = None, steps: Array | int = 0, shift: Array | int = 0
     ) -> Array:
         """So many `steps` along an axis, and `shift` places along the row. NaN beyond the box."""
-        places = self.scene.cells + shift
+        places: Array = self.scene.cells + shift
         if axis is None:
             return array.reshape(-1).take(places)
         rows = self.scene.index[axis] - self.scene.window[0][axis].start + steps
-        found = array.reshape(-1).take(places + steps * prod(array.shape[axis + 1 :]), mode="clip")
+        places = places + steps * prod(array.shape[axis + 1 :])
+        found = array.reshape(-1).take(places, mode="clip")
         return np.where((rows >= 0) & (rows < array.shape[axis]), found, np.float32(np.nan))
 
 

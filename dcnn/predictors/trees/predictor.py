@@ -1,6 +1,6 @@
 """Train the trees: one forest for all cells, or one for each quantity, whichever starts better."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, cycle
@@ -32,8 +32,8 @@ class Size(NamedTuple):
     most: int
 
 
-_TRIAL, _IN_EARNEST = Pace(25, 0.3), Pace(200, 0.1)
-_TRIAL_SIZE, _TESTED_SIZE, _FINAL_SIZE = Size(1, 50_000), Size(2, 200_000), Size(4, 600_000)
+_TRIAL, _IN_EARNEST = Pace(25, 0.3), Pace(150, 0.12)
+_TRIAL_SIZE, _TESTED_SIZE, _FINAL_SIZE = Size(1, 50_000), Size(2, 200_000), Size(4, 500_000)
 _BAGS = 2  # forests for all cells, each on its own examples
 _STAMPED, _SCATTERED = 0.1, 0.05  # of the observed cells, in one draw
 _FEWEST = 200, 20  # examples and tests, for a forest
@@ -47,15 +47,21 @@ class Trees(Predictor):
     is_local = True
 
     def predict(self, scene: Scene) -> Belief:
-        mean, width = self._answers(scene, lambda own: (own.mean, own.width))
+        found = np.zeros((2, len(scene)), np.float32)
+        bags = max(sum(quantity == ALL for quantity, _ in self.forests), 1)
+        for part, guess, features in View(self.lens, scene).chunks():
+            own, quantities = found[:, part], scene.index[-1, part]
+            for quantity, forest in self.forests:
+                if (cells := _of(quantities, quantity)).any():
+                    seen = features[cells]
+                    own[:, cells] += [answer(trees, seen) / bags for trees in vars(forest).values()]
+            own[0] += guess
+        mean, width = found
         return Belief(mean, np.sqrt(np.pi / 2, dtype=np.float32) * np.where(width > 0, width, 1))
-
-    def median(self, scene: Scene) -> Array:
-        return np.add(*self._answers(scene, lambda own: (own.mean, own.median)))
 
     def moved(self, move: Move, variable: Variable) -> Self | None:
         lens = self.lens.moved(move, variable)
-        return lens and replace(self, lens=lens)
+        return None if lens is None else replace(self, lens=lens)
 
     def refitted(self, trial: Trial) -> Self:
         if not trial.lesson.windows:
@@ -65,18 +71,6 @@ class Trees(Predictor):
         return replace(
             self, forests=_joined(side_by_side(trial, f"{NAME}/final", calls, trial.lesson))
         )
-
-    def _answers(self, scene: Scene, asked: Callable[[Forest], tuple[Array, Array]]) -> Array:
-        """Averaged over the forests, with the first guess added to the first."""
-        found = np.zeros((2, len(scene)), np.float32)
-        bags = max(sum(quantity == ALL for quantity, _ in self.forests), 1)
-        for part, guess, features in View(self.lens, scene).chunks():
-            own, quantities = found[:, part], scene.cells[part] % scene.variable.shape[-1]
-            for quantity, forest in self.forests:
-                if (cells := _of(quantities, quantity)).any():
-                    own[:, cells] += [answer(t, features[cells]) / bags for t in asked(forest)]
-            own[0] += guess
-        return found
 
 
 def learn(arena: Arena) -> Iterator[tuple[str, Trees]]:
