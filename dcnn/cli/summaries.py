@@ -14,21 +14,29 @@ def completion(summary: dict[str, Any], written: Sequence[str]) -> str:
 
 
 def evaluation(report: dict[str, Any]) -> str:
-    methods = ("dcnn", "alone", "linear", "mean")
-    rows = [
-        [
-            label,
-            entry["hidden"],
-            *(text.in_one_unit(entry, entry["rmse"].get(m)) for m in methods),
-            *honesty(entry),
+    methods, parts = ("dcnn", "alone", "linear", "nearest", "calendar", "mean"), []
+    entries = list(with_slices(report["variables"]))
+    for measure, more in [("rmse", ["bias", "in 90% bar"]), ("mae", ["CRPS"])]:
+        rows = [
+            [
+                label,
+                entry["hidden"],
+                *(text.in_one_unit(entry, entry[measure].get(m)) for m in methods),
+                *(
+                    honesty(entry)
+                    if measure == "rmse"
+                    else [text.in_one_unit(entry, entry["crps"])]
+                ),
+            ]
+            for label, entry in entries
         ]
-        for label, entry in with_slices(report["variables"])
-    ]
-    body = table(["variable", "hidden", *methods, "bias", "in 90% bar"], rows)
-    return (
-        f"RMSE on the hidden cells (--hide {report['hide']}):\n\n{body}\n\n"
-        "alone: dcnn on that variable only. linear: interpolation along its best axis."
+        parts.append(f"{measure.upper()} on the hidden cells (--hide {report['hide']}):")
+        parts.append(table(["variable", "hidden", *methods, *more], rows))
+    parts.append(
+        "alone: dcnn on that variable only. linear: interpolation along its best axis.\n"
+        "nearest: the nearest observed cell. calendar: the mean at that point of the best cycle."
     )
+    return "\n\n".join(parts)
 
 
 def demo(report: dict[str, Any]) -> str:

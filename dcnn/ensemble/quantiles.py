@@ -52,7 +52,7 @@ class Tails:
                 return wider
             weights = tests.weights[cells]
             own = np.quantile(scores[cells], _LEVELS, weights=weights, method="inverted_cdf")
-            beyond = np.sqrt(worth) * len(cells) * np.minimum(_LEVELS, 1 - _LEVELS)
+            beyond = worth * len(cells) * np.minimum(_LEVELS, 1 - _LEVELS)
             return np.sort(wider + (own - wider) * beyond / (beyond + _BORROWED))
 
         overall, skews, tables = pooled(np.arange(len(room)), _SCORES), [], []

@@ -15,11 +15,13 @@ from dcnn.core.records import Array
 from dcnn.engine.progress import Watcher
 from dcnn.ensemble.ensemble import errors_of
 from dcnn.ensemble.stacking import Z90
-from dcnn.evaluation.baselines import mean_fill
+from dcnn.evaluation.baselines import calendar_fills, mean_fill, nearest_fill
 from dcnn.evaluation.hiding import WAYS, hidden_cells, masked_cells
 from dcnn.io.arrays.packing import CODING, unpacked_attrs
+from dcnn.io.axes import is_time
 from dcnn.io.describing import Description, describe
 from dcnn.io.matching import merge
+from dcnn.io.quantiles import quantiles_of
 from dcnn.io.reading import open_inputs
 from dcnn.io.roles import FILL
 from dcnn.kernels.gaps import linear_fill
@@ -27,6 +29,7 @@ from dcnn.report.summary import by_slice
 from dcnn.result import Result
 
 MOST_CELLS = 10**8
+_LEVELS = (np.arange(40) + 0.5) / 40
 
 
 def evaluate(
@@ -44,8 +47,8 @@ def evaluate(
 
     `hide` is "gaps" (shaped like the existing ones), "random", "fibres" (whole lines `along` a
     dimension) or "blocks" (with sides `block`); `mask` marks the cells instead. `settings` are
-    those of `complete`. RMSE is given for dcnn, for the variable fitted alone, for linear
-    interpolation along its best axis and for the mean.
+    those of `complete`. RMSE and MAE are given for dcnn, for the variable fitted alone, for
+    linear interpolation, the nearest neighbour, the calendar and the mean; CRPS for dcnn.
     """
     options, _ = sort_keywords(settings)
     description = describe(merge(open_inputs(inputs, options), lambda note: None), options)
@@ -124,23 +127,51 @@ def _compare(
         for axis, (dim, at) in enumerate(zip(record.variable.dims, record.variable.positions))
         if at is not None
     }
-    best_axis = min(lines, key=lambda dim: np.sum(lines[dim] ** 2), default=None)
+    cycles = {
+        cycle: errors(filled)
+        for axis, dim in enumerate(record.variable.dims)
+        if is_time(times := together.dataset.get_index(dim))
+        for cycle, filled in calendar_fills(seen, axis, times, level).items()
+    }
+    best_axis, best_cycle = (
+        min(own, key=lambda key: np.sum(own[key] ** 2), default=None) for own in (lines, cycles)
+    )
     methods = {
         "dcnn": errors(ours["mean"].values),
         "alone": errors((ours["mean"] if alone is together else alone.filled[name]).values),
-        **({} if best_axis is None else {"linear": lines[best_axis]}),
-        "mean": errors(level),
     }
+    if best_axis is not None:
+        methods["linear"] = lines[best_axis]
+        methods["nearest"] = errors(nearest_fill(seen, record.variable, level))
+    if best_cycle is not None:
+        methods["calendar"] = cycles[best_cycle]
+    methods["mean"] = errors(level)
+    crps = _crps(together, name, *(own.values[*index] for own in ours.values()), truth, index)
     is_covered = np.abs(methods["dcnn"]) <= Z90 * ours["std"].values[*index]
 
     def scores(cells: Array) -> dict[str, Any]:
         return {
             "hidden": len(cells),
             "rmse": {key: float(np.sqrt(np.mean(own[cells] ** 2))) for key, own in methods.items()},
+            "mae": {key: float(np.mean(np.abs(own[cells]))) for key, own in methods.items()},
+            "crps": float(crps[cells].mean()),
             "bias": float(methods["dcnn"][cells].mean()),
             "coverage_90": float(is_covered[cells].mean()),
         }
 
-    report = scores(np.arange(index.shape[1])) | {"linear_along": best_axis}
+    report = scores(np.arange(index.shape[1])) | {
+        "linear_along": best_axis,
+        "calendar_by": best_cycle,
+    }
     slices = by_slice(together.dataset, record, index)
     return report | ({"slices": {k: scores(cells) for k, cells in slices}} if slices else {})
+
+
+def _crps(result: Result, name: str, mean: Array, std: Array, truth: Array, index: Array) -> Array:
+    """Of each cell: twice the pinball loss of its quantiles, averaged over their levels."""
+    layout, variable = result.model.layout, result.evidence.records[name].variable
+    ensemble, total = result.model.ensembles[layout.members[name].variable], np.zeros(len(mean))
+    for level, at in zip(_LEVELS, quantiles_of(layout, name, ensemble, _LEVELS.tolist()).values()):
+        errors = errors_of(variable, at(mean, std, index).astype(float), truth[*index], index)
+        total += errors * ((errors > 0) - level)
+    return 2 * total / len(_LEVELS)

@@ -10,8 +10,8 @@ from dcnn.core.records import Array, record
 
 _BINS = 2**13  # of all features together
 _LOOKED_AT = 3.5  # features for a tree, per root of their number
-_SHAPE = {"max_depth": 8, "min_child_weight": 20, "reg_lambda": 10}
-_GROWTH = 1.3
+_SHAPE = {"max_depth": 8, "min_child_weight": 20, "reg_lambda": 10, "eval_metric": "mae"}
+_GROWTH = 1.5
 _SKETCHED = 10_000  # examples, that set the features' bins
 _BULK = 0.998  # of the errors. Larger ones count as that
 _WIDTH = {"objective": "reg:gamma", "eta": 0.3, "max_depth": 5, "min_child_weight": 100}

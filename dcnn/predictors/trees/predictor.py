@@ -16,6 +16,7 @@ from dcnn.data.stamps import Stamper
 from dcnn.kernels.blocks import places_of
 from dcnn.predictors import calendar, mixture
 from dcnn.predictors.contest import LEAST_GAIN, Arena, Contest, side_by_side
+from dcnn.predictors.process import stations
 from dcnn.predictors.protocol import Belief, Lesson, Predictor, Scene, Trial, scenes
 from dcnn.predictors.trees.features import Lens, View
 from dcnn.predictors.trees.forests import Examples, Forest, Nursery, Pace, answer
@@ -78,7 +79,7 @@ def learn(arena: Arena) -> Iterator[tuple[str, Trees]]:
     if calendar.NAME not in known:
         return
     variable = lesson.variable
-    guides = [mixture.SMALLEST] * (not variable.ordered_axes)
+    guides = [mixture.SMALLEST] * (not variable.ordered_axes) + [stations.NAME]
     guides += [f"Gaussian process on {calendar.NAME}"] * (
         variable.order - 1 in variable.ordered_axes
     )
