@@ -169,3 +169,11 @@ def test_two_long_dimensions_are_solved_in_shards_wherever_that_runs(tmp_path, m
     monkeypatch.setattr(study.Study, "cut", lambda *_: None)
     on_the_driver = dcnn.complete(source, index=INDEX).filled.rating - truth
     assert np.mean(errors**2) < 1.1 * np.mean(on_the_driver[is_blank] ** 2)
+
+
+def test_the_parts_get_their_quantiles(tmp_path):
+    source = save(few(), tmp_path / "in.parquet")
+    result = dcnn.complete(source, tmp_path / "out.parquet", quantiles=[0.9], **QUICK)
+    written = read(tmp_path / "out.parquet")
+    np.testing.assert_allclose(written.rating_q90, result.quantile(0.9).rating, rtol=1e-5)
+    assert ((written.rating_q90 > written.rating) == (written.rating_filled == 1)).all()

@@ -15,20 +15,14 @@ from dcnn.core.records import flatten, unflatten
 from dcnn.engine.driver import Driver
 from dcnn.ensemble.search import search
 from dcnn.kernels import conditioning
-from dcnn.predictors import PROPOSERS
+from dcnn.predictors import LEARNERS, PROPOSERS
 from dcnn.predictors.process.covariance import Covariance
 from dcnn.predictors.process.predictor import Process
 from dcnn.predictors.protocol import Scene
-from pipelines.scenarios.cases import drift, hourly, runs
+from pipelines.scale.faults import series
 
-KINDS = ["LowRank", "Calendar", "Lines", "Folded", "Process", "Spectral", "Nearest"]
-
-
-def series():
-    random, hours = np.random.default_rng(0), np.arange(24 * 25)[:, None]
-    daily = np.sin(hours * np.pi / 12) * random.uniform(1, 2, 5)
-    truth = daily + drift(random, 20, len(hours), 1) + 0.2 * drift(random, 3, len(hours), 5)
-    return hourly(truth).rename("x").where(~runs(random, truth.shape, 0.1, 4))
+KINDS = ["LowRank", "Calendar", "Lines", "Folded", "Process", "Spectral", "Nearest", "Stations"]
+KINDS += ["Mixture", "Trees"]
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +51,7 @@ def test(findings):
 
 def test_no_predictor_escapes_the_contract(findings):
     assert {type(own).__name__ for own in findings.predictors["first"].values()} == set(KINDS)
-    assert len(PROPOSERS) == len(KINDS)
+    assert len(PROPOSERS) + len(LEARNERS) == len(KINDS)
 
 
 def test_it_beats_the_mean_and_leaves_the_values_alone(predictor, test):

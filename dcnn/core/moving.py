@@ -23,6 +23,7 @@ class Move:
     positions: Mapping[str, Array | None] = field(default_factory=dict)
     days: Mapping[str, Array] = field(default_factory=dict)
     unplaced: frozenset[str] = frozenset()  # nothing says where their new rows lie among the old
+    degrees: Mapping[str, Array] = field(default_factory=dict)  # of rows that are sites
     _done: dict[int, tuple[Any, Any]] = field(default_factory=dict)
 
     def once(self, shared: Any, move: Callable[[], T]) -> T:
@@ -37,8 +38,9 @@ class Move:
             days = self.days[dim] if dim in self.days else clock.days[self._of(dim)]
             clock = replace(clock, days=days)
         if sites := variable.sites:
-            degrees = self.rows(variable.dims[sites.axis], sites.degrees, lambda: _NOWHERE)
-            sites = replace(sites, degrees=degrees)
+            dim = variable.dims[sites.axis]
+            known = self.rows(dim, sites.degrees, lambda: _NOWHERE)
+            sites = replace(sites, degrees=self.degrees.get(dim, known))
         return replace(
             variable,
             sites=sites,

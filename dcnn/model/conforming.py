@@ -14,6 +14,7 @@ from dcnn.io.describing import sorted_labels
 from dcnn.io.groups import ROW_NUMBERS
 from dcnn.io.layout import Layout, Member
 from dcnn.io.lookup import find
+from dcnn.io.sites import located
 from dcnn.model.fitted import Fitted
 
 
@@ -67,7 +68,9 @@ def conform(
         d: np.arange(float(len(places[d]))) if at is None else at for d, at in positions.items()
     }
     clocks = {dim: clock.days for dim in new if (clock := axes.clock(labels, [dim]))}
-    return dataset, layout, Move(places, positions, clocks, frozenset(unplaced))
+    sites = filter(None, (located(dataset, name) for name in members if name in dataset))
+    degrees = {dim: own[orders.get(dim, ...)] for dim, own in sites if dim in new}
+    return dataset, layout, Move(places, positions, clocks, frozenset(unplaced), degrees)
 
 
 def _as_in(dataset: xr.Dataset, name: str, member: Member) -> Member:

@@ -140,15 +140,24 @@ class Verdict:
     leftovers: int
 
 
+def series() -> xr.DataArray:
+    """Five stations with a daily cycle and shared weather, to which two answer along a curve."""
+    random, hours = np.random.default_rng(0), np.arange(24 * 40)[:, None]
+    weather = drift(random, 3, len(hours), 1)
+    level = np.sin(hours * np.pi / 12) * random.uniform(1, 2, 5) + drift(random, 20, len(hours), 1)
+    level += np.where(np.arange(5) < 3, weather, 1.5 * np.abs(weather))
+    own = hourly(level + 0.1 * drift(random, 3, len(hours), 5)).rename("series")
+    places = {name: ("site", random.uniform(40, 50, 5)) for name in ("lat", "lon")}
+    return own.where(~runs(random, own.shape, 0.1, 4)).assign_coords(places)
+
+
 def prepare(folder: Path, until: str | None = None) -> tuple[Trial, xr.Dataset, list[str]]:
     """The trial, its answer when nothing breaks, and the stage of each of its steps."""
-    random, hours = np.random.default_rng(0), np.arange(24 * 25)[:, None]
-    level = np.sin(hours * np.pi / 12) * random.uniform(1, 2, 5) + drift(random, 20, len(hours), 1)
-    series = hourly(level + 0.2 * drift(random, 3, len(hours), 5))
-    # Cycles and neighbours call on all predictors but the convex one, which the counts do.
+    random = np.random.default_rng(0)
+    # The series call on all predictors but the convex one, which the counts do.
     counts = random.poisson(np.outer(random.gamma(1, 1, 5), random.gamma(0.2, 1, 300)))
-    data = series.to_dataset(name="series").assign(counts=(("site", "kind"), counts * 1.0))
-    data = data.map(lambda array: array.where(~runs(random, array.shape, 0.1, 4)))
+    counts = np.where(runs(random, counts.shape, 0.1, 4), np.nan, counts)
+    data = xr.Dataset({"series": series(), "counts": (("site", "kind"), counts)})
     trial = Trial(folder / "input.zarr", folder / "filled.zarr", until)
     data.chunk(time=200).to_zarr(trial.source, consolidated=False)
     trial.complete(steps := Steps())

@@ -1,0 +1,88 @@
+"""Mixtures and trees: beside a dense formula, on curves that atoms miss, and where they lose."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import multivariate_normal
+
+import dcnn
+from dcnn.predictors.mixture import Components
+from dcnn.predictors.trees import predictor as trees
+
+
+def punched(truth, seed=0, share=0.2):
+    return truth.mask(np.random.default_rng(seed).random(truth.shape) < share)
+
+
+def curves(rows, seed):
+    random = np.random.default_rng(seed)
+    x, y = random.uniform(-2, 2, (2, rows))
+    columns = {"u": x, "v": y, "wave": np.sin(3 * x), "bowl": x * y, "step": np.sign(np.sin(9 * y))}
+    return pd.DataFrame(columns) + random.normal(0, 0.03, (rows, 5))
+
+
+def error(filled, truth, given):
+    return np.sqrt(np.mean((filled - truth).to_numpy()[given.isna()] ** 2))
+
+
+@pytest.fixture(scope="module")
+def learnt():
+    return dcnn.complete(punched(curves(2500, 0)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mixture_conditions_as_the_dense_formula_does(seed):
+    random, size, columns = np.random.default_rng(seed), 32, 5
+    shares, means = random.random(size), random.normal(size=(size, columns))
+    roots = random.normal(size=(size, columns, columns + 2))
+    covariances = roots @ roots.swapaxes(1, 2) / columns
+    rows = np.where(random.random((30, columns)) < 0.4, np.nan, random.normal(size=(30, columns)))
+    rows[:, seed] = random.normal(size=30)
+    found = Components.of(shares, means, covariances).filled(rows.astype("f4"))
+    for row, filled, variances in zip(rows, *found):
+        seen, weights, moments = ~np.isnan(row), [], []
+        for share, mean, covariance in zip(shares, means, covariances):
+            inner, across = covariance[seen][:, seen], covariance[seen][:, ~seen]
+            gain = np.linalg.solve(inner, across)
+            own = mean[~seen] + (row - mean)[seen] @ gain
+            moments.append([own, own**2 + np.diag(covariance[~seen][:, ~seen] - across.T @ gain)])
+            weights.append(share * multivariate_normal(mean[seen], inner).pdf(row[seen]))
+        first, second = np.tensordot(weights, moments, 1) / sum(weights)
+        np.testing.assert_allclose(filled[~seen], first, atol=0.01)
+        np.testing.assert_allclose(variances[~seen], second - first**2, atol=0.03)
+
+
+def test_they_follow_curves_that_atoms_miss(learnt):
+    given = punched(truth := curves(2500, 0))
+    plain = dcnn.complete(given, until="local")
+    assert error(learnt.filled, truth, given) < 0.7 * error(plain.filled, truth, given)
+    assert trees.NAME in learnt.summary["variables"]["step"]["predictors"]
+    assert trees.NAME not in plain.summary["variables"]["step"]["predictors"]
+    is_inside = (abs(learnt.filled - truth) < 1.645 * learnt.std).to_numpy()[given.isna()]
+    assert 0.85 < is_inside.mean() < 0.95
+
+
+def test_a_saved_model_brings_them_to_new_rows(learnt, tmp_path):
+    learnt.model.save(tmp_path / "model.nc")
+    given = punched(truth := curves(800, 1), 1).set_axis(range(5000, 5800))
+    filled = dcnn.load_model(tmp_path / "model.nc").complete(given[given.columns[::-1]]).filled
+    pd.testing.assert_frame_equal(filled[given.columns], learnt.model.complete(given).filled)
+    old = curves(2500, 0)
+    usual = error(learnt.filled, old, punched(old))
+    assert error(filled[given.columns], truth.set_axis(given.index), given) < 1.2 * usual
+
+
+def test_workers_grow_the_same_trees(learnt, client):
+    filled = dcnn.complete(punched(curves(2500, 0)), client=client).filled
+    pd.testing.assert_frame_equal(filled, learnt.filled, atol=1e-4)
+
+
+def test_trees_that_gain_nothing_end_with_their_trial(monkeypatch):
+    random = np.random.default_rng(0)
+    truth = random.normal(size=(3000, 2)) @ random.normal(size=(2, 8))
+    frame = pd.DataFrame(truth + random.normal(0, 0.5, truth.shape)).add_prefix("c")
+    tried, trial = [], trees._tried
+    monkeypatch.setattr(trees, "_tried", lambda *own: tried.append(1) or trial(*own))
+    monkeypatch.delattr(trees, "_grown")
+    summary = dcnn.complete(punched(frame)).summary
+    assert tried and trees.NAME not in summary["variables"]["c0"]["predictors"]
