@@ -49,7 +49,7 @@ class Model(Fitted):
         along: str | None = None,
         overwrite: bool = False,
         **settings: Any,
-    ) -> "Result[Model]":
+    ) -> Result[Model]:
         """Fold-in: fill new subjects or new days, with the other dimensions held fixed.
 
         Takes what `dcnn.complete` takes of inputs, outputs and the settings for reading them.

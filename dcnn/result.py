@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from html import escape
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
@@ -26,11 +26,10 @@ if TYPE_CHECKING:
     from dcnn.io.tables.table import Table
 
 Path = str | os.PathLike[str]
-M = TypeVar("M", bound=Fitted)
 
 
 @dataclass(frozen=True, repr=False)
-class Result(Generic[M]):
+class Result[M: Fitted]:
     """`filled`, `std` and `flags` are lazy Datasets, or DataFrames if the input was one table."""
 
     dataset: xr.Dataset  # lazy, as it is written: `NAME`, `NAME_std` and `NAME_filled`
@@ -133,7 +132,7 @@ class Result(Generic[M]):
         return suffixes_of(self.dataset[self.names[0]]) if self.names else SUFFIXES
 
     @property
-    def _table(self) -> "Table | None":
+    def _table(self) -> Table | None:
         first, *others = outputs.pieces(self.inputs)
         return None if others else first.table
 
@@ -143,7 +142,7 @@ class Result(Generic[M]):
         first, *others = self.inputs
         return self.per_input[0] if first.ragged and not others else self.dataset
 
-    def _frame(self, table: "Table") -> pd.DataFrame:
+    def _frame(self, table: Table) -> pd.DataFrame:
         from dcnn.io.tables import filling
 
         table = table.whole()

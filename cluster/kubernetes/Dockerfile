@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f cluster/kubernetes/Dockerfile -t REGISTRY/dcnn .
-FROM python:3.12-slim
+FROM python:3.14-slim
 COPY pyproject.toml README.md /src/
 COPY dcnn /src/dcnn
 COPY cluster/kubernetes/retry.sh /usr/local/bin/

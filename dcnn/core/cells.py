@@ -21,14 +21,14 @@ class Cells:
     shape: tuple[int, ...]
 
     @classmethod
-    def joined(cls, parts: Sequence["Cells"]) -> "Cells":
+    def joined(cls, parts: Sequence[Cells]) -> Cells:
         index = np.concatenate([part.index for part in parts], axis=1)
         return cls(index, np.concatenate([part.values for part in parts]), parts[0].shape)
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def select(self, which: Array | slice) -> "Cells":
+    def select(self, which: Array | slice) -> Cells:
         if isinstance(which, slice):
             return Cells(self.index[:, which], self.values[which], self.shape)
         places = np.flatnonzero(which) if which.dtype == bool else which
@@ -38,13 +38,13 @@ class Cells:
         tests = [(row >= side.start) & (row < side.stop) for row, side in zip(self.index, box)]
         return np.logical_and.reduce(tests)
 
-    def crop(self, box: Box) -> "Cells":
+    def crop(self, box: Box) -> Cells:
         """The cells in `box`, counted from its corner."""
         inside = self.inside(box)
         part = self if inside.all() else self.select(inside)
         return Cells(part.index - _corner(box), part.values, extent(box))
 
-    def placed(self, box: Box, shape: tuple[int, ...]) -> "Cells":
+    def placed(self, box: Box, shape: tuple[int, ...]) -> Cells:
         """The inverse of `crop`."""
         return Cells(self.index + _corner(box), self.values, shape)
 
@@ -63,7 +63,7 @@ class Cells:
         """Of sorted cells, those that do not repeat the one before."""
         return np.logical_or.reduce(np.diff(self.index, prepend=-1) != 0)
 
-    def sorted(self) -> "Cells":
+    def sorted(self) -> Cells:
         keys = self.keys()
         return self if (keys[1:] >= keys[:-1]).all() else self.select(np.argsort(keys, stable=True))
 

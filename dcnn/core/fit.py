@@ -37,7 +37,7 @@ class Fit:
     posterior: Posterior | None = None
 
     @classmethod
-    def empty(cls, problem: Problem) -> "Fit":
+    def empty(cls, problem: Problem) -> Fit:
         factors = {dim: np.ones((n, 1)) for dim, n in problem.lengths.items()}
         return cls(problem, factors, np.zeros((len(problem.variables), 1)))
 
@@ -51,7 +51,7 @@ class Fit:
         spread = [np.prod([power[dim] for dim in v.dims], axis=0) for v in self.problem.variables]
         return (self.weights**2 * spread)[:, :-1]
 
-    def keep(self, atoms: Array) -> "Fit":
+    def keep(self, atoms: Array) -> Fit:
         """The point estimate with only the atoms at these positions."""
         columns = np.append(atoms, self.atoms)
         factors = {dim: rows[:, columns] for dim, rows in self.factors.items()}

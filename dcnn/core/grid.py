@@ -49,7 +49,7 @@ class Grid:
     edges: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def regular(cls, shape: Sequence[int], step: Sequence[int]) -> "Grid":
+    def regular(cls, shape: Sequence[int], step: Sequence[int]) -> Grid:
         return cls(tuple((*range(0, n, s), n) for n, s in zip(shape, step)))
 
     @property
@@ -84,10 +84,10 @@ class Grid:
     def boxes(self) -> list[Box]:
         return [self.box(index) for index in self.indices()]
 
-    def joined(self, most: int) -> "Grid":
+    def joined(self, most: int) -> Grid:
         """With up to `most` neighbouring boxes in each of its own, as near to cubes as may be."""
         counts = halve_to_fit([len(cuts) - 1 for cuts in self.edges], most, self.step)
         return Grid(tuple((*cuts[:-1:n], cuts[-1]) for cuts, n in zip(self.edges, counts)))
 
-    def cut_by(self, other: "Grid") -> "Grid":
+    def cut_by(self, other: Grid) -> Grid:
         return Grid(tuple(tuple(sorted({*a, *b})) for a, b in zip(self.edges, other.edges)))

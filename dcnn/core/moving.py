@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from dcnn.core.cells import Cells
 from dcnn.core.problem import Variable
 from dcnn.core.records import Array
 
-T = TypeVar("T")
 _NOWHERE = np.full((1, 2), np.nan)
 
 
@@ -26,7 +25,7 @@ class Move:
     degrees: Mapping[str, Array] = field(default_factory=dict)  # of rows that are sites
     _done: dict[int, tuple[Any, Any]] = field(default_factory=dict)
 
-    def once(self, shared: Any, move: Callable[[], T]) -> T:
+    def once[T](self, shared: Any, move: Callable[[], T]) -> T:
         """`move()`, but one result for an object that several owners share."""
         if id(shared) not in self._done:
             self._done[id(shared)] = shared, move()
@@ -88,7 +87,7 @@ class Move:
         moved = Cells(np.array(index), cells.values, tuple(shape))
         return moved.select(moved.index.min(axis=0) >= 0)
 
-    def tables(self, record: T, variable: Variable) -> T:
+    def tables[T](self, record: T, variable: Variable) -> T:
         """A record that is all tables."""
         parts = vars(record)
         return type(record)(**{key: self.table(own, variable.dims) for key, own in parts.items()})

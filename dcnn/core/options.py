@@ -45,7 +45,7 @@ class Condition:
     number: float
 
     @classmethod
-    def parse(cls, text: str) -> "Condition":
+    def parse(cls, text: str) -> Condition:
         if not (match := _CONDITION.fullmatch(str(text).strip())):
             raise InputError(
                 "--valid-where takes a variable, a comparison and a number, "
@@ -172,7 +172,7 @@ def sort_keywords(keywords: Mapping[str, Any]) -> tuple[Options, Resources]:
 def level_of(given: Any) -> float:
     try:
         level = float(given)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         level = nan
     if not 0 < level < 1:
         raise InputError(f"A quantile's level lies between 0 and 1, as 0.05 does. Not {given!r}.")
@@ -196,7 +196,7 @@ def _ends(name: str, bounds: Any) -> tuple[float, float]:
             bounds.split(":") if isinstance(bounds, str) else bounds, (-inf, inf), strict=True
         )
         low, high = (open_ if end in (None, "") else float(end) for end, open_ in pairs)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = high = nan
     if not low < high:
         raise InputError(

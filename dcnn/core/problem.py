@@ -41,7 +41,7 @@ class Rules:
     is_asked: Array  # False for what only informs the others
 
     @classmethod
-    def none(cls, order: int) -> "Rules":
+    def none(cls, order: int) -> Rules:
         return cls(*(np.full((1,) * order, own) for own in (-np.inf, np.inf, FREE, 0.0, True)))
 
 
@@ -63,7 +63,7 @@ class Variable:
     sites: Sites | None = None
 
     @classmethod
-    def plain(cls, name: str, sizes: dict[str, int]) -> "Variable":
+    def plain(cls, name: str, sizes: dict[str, int]) -> Variable:
         """One of which nothing is known but its shape."""
         order = len(sizes)
         return cls((name,), tuple(sizes), tuple(sizes.values()), (None,) * order, Rules.none(order))

@@ -2,19 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar, cast, dataclass_transform
+from typing import Any, cast, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-T = TypeVar("T")
 
 _RECORDS: dict[str, type] = {}
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
-def record(cls: type[T]) -> type[T]:
+def record[T](cls: type[T]) -> type[T]:
     """Make `cls` storable. Its name and its fields' names are part of the stored formats."""
     _RECORDS[cls.__name__] = cls
     return dataclass(frozen=True, eq=False)(cls)

@@ -43,7 +43,7 @@ class Scaling:
     ceiling: Array  # the largest warped value to believe: exp magnifies any overshoot
 
     @classmethod
-    def identity(cls, order: int) -> "Scaling":
+    def identity(cls, order: int) -> Scaling:
         zero = np.zeros((1,) * order)
         return cls(zero.astype(np.int8), zero, zero, zero + 1, zero + np.inf)
 
@@ -51,7 +51,7 @@ class Scaling:
     def is_known(self) -> bool:
         return not np.isnan(self.centre).any()
 
-    def at(self, where: Where) -> "Scaling":
+    def at(self, where: Where) -> Scaling:
         tables = (self.kind, self.knob, self.centre, self.scale, self.ceiling)
         return Scaling(*(look_up(table, where) for table in tables))
 

@@ -42,13 +42,13 @@ class Bundle:
     def nbytes(self) -> int:
         return sum(getattr(block, "nbytes", 0) for block in self.blocks)
 
-    def loaded(self) -> "Bundle":
+    def loaded(self) -> Bundle:
         return replace(self, blocks=list(map(_loaded, self.blocks)))
 
-    def minus(self, residuals: Residuals) -> "Bundle":
+    def minus(self, residuals: Residuals) -> Bundle:
         return self._changed("minus", residuals)
 
-    def reweighted(self, residuals: Residuals, working: Working) -> "Bundle":
+    def reweighted(self, residuals: Residuals, working: Working) -> Bundle:
         return self._changed("reweighted", residuals, working)
 
     def moments(
@@ -71,7 +71,7 @@ class Bundle:
         others = other_axes(probes, axis)
         return self._summed(axis, others, lambda residuals, own: residuals.contract(own, axis))
 
-    def _changed(self, method: str, residuals: Residuals, *rest: Any) -> "Bundle":
+    def _changed(self, method: str, residuals: Residuals, *rest: Any) -> Bundle:
         calls = [(methodcaller(method, residuals.within(box), *rest), b) for box, b in self._each()]
         return replace(self, blocks=[partial(_applied, *call) for call in calls])
 

@@ -36,7 +36,7 @@ class Excerpt:
     rows: dict[str, Array]  # by dimension, the longest first
 
     @classmethod
-    def of(cls, items: list[Prepared]) -> "Excerpt | None":
+    def of(cls, items: list[Prepared]) -> Excerpt | None:
         """None if no dimension is long, or if a small share of its rows would not do."""
         lengths = Problem(tuple(item.variable for item in items)).lengths
         dim = max(lengths, key=lengths.__getitem__)

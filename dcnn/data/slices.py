@@ -21,7 +21,7 @@ class Slices:
     shape: tuple[int, ...]  # of a table over the slices
 
     @classmethod
-    def along(cls, cells: Cells, axes: list[int]) -> "Slices":
+    def along(cls, cells: Cells, axes: list[int]) -> Slices:
         return cls(cells, tuple(n if k in axes else 1 for k, n in enumerate(cells.shape)))
 
     @property

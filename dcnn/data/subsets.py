@@ -27,13 +27,13 @@ class Subset:
     counts: Array  # observed cells per block
 
     @classmethod
-    def listing(cls, variable: Variable, cells: Cells) -> "Subset":
+    def listing(cls, variable: Variable, cells: Cells) -> Subset:
         source = Listed(cells.sorted())
         cuts = np.searchsorted(source.cells.index[0], source.blocks.edges[0])
         return cls(variable, source, np.diff(cuts))
 
     @classmethod
-    def of(cls, variable: Variable, cells: Cells) -> "Subset":
+    def of(cls, variable: Variable, cells: Cells) -> Subset:
         """As an array if that is not much larger than the list."""
         if variable.size > _SAVING * len(cells):
             return cls.listing(variable, cells)

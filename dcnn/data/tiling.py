@@ -58,16 +58,16 @@ class Tiling:
     halo: tuple[int, ...]
 
     @classmethod
-    def for_output(cls, variable: Variable) -> "Tiling":
+    def for_output(cls, variable: Variable) -> Tiling:
         return cls._of(variable, LARGEST_BLOCK)
 
     @classmethod
-    def for_study(cls, variable: Variable) -> "Tiling":
+    def for_study(cls, variable: Variable) -> Tiling:
         """Of a large variable, several small tiles say more than one large one."""
         return cls._of(variable, LARGEST_BLOCK if variable.size <= LARGEST_BLOCK else _STUDY_TILE)
 
     @classmethod
-    def _of(cls, variable: Variable, cells: int) -> "Tiling":
+    def _of(cls, variable: Variable, cells: int) -> Tiling:
         # Short axes without order stay whole if they can: any two of their rows may correlate.
         ordered = [axis in variable.ordered_axes for axis in range(variable.order)]
         eagerness = [1 if o or n > SHORT else 1 / 16 for o, n in zip(ordered, variable.shape)]

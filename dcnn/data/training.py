@@ -80,7 +80,7 @@ class TrainingSet:
         driver: Driver | None = None,
         cells_in_all: int = 1,
         cut: Cut | None = None,
-    ) -> "TrainingSet":
+    ) -> TrainingSet:
         """Scale each variable and hide the given cells. A fixed subset of the blocks stays in
         memory, as a cache that evicts would never hit under a sweep."""
         engine = engine.local if _is_light([cells for cells, _, _ in views]) else engine
@@ -98,10 +98,10 @@ class TrainingSet:
     def observed(self) -> Array:
         return np.array([part.observed for part in self.parts])
 
-    def only(self, names: Sequence[str]) -> "TrainingSet":
+    def only(self, names: Sequence[str]) -> TrainingSet:
         return replace(self, parts=tuple(p for p in self.parts if p.variable.name in names))
 
-    def without(self, dim: str) -> "TrainingSet":
+    def without(self, dim: str) -> TrainingSet:
         """The variables that have the dimension keep their places, but lose their cells."""
         parts = (
             replace(p, boxes=[], bundles=[]) if dim in p.variable.dims else p for p in self.parts
@@ -132,17 +132,17 @@ class TrainingSet:
             for v, total in sums.items()
         }
 
-    def minus(self, residuals: Sequence[Residuals]) -> "TrainingSet":
+    def minus(self, residuals: Sequence[Residuals]) -> TrainingSet:
         """Each variable's residuals, for `correlations`."""
         return self._changed("residuals", Bundle.minus, residuals)
 
-    def reweighted(self, residuals: Sequence[Residuals], working: Working) -> "TrainingSet":
+    def reweighted(self, residuals: Sequence[Residuals], working: Working) -> TrainingSet:
         """With the working values and the weights of a likelihood, for `moments`."""
         return self._changed("weights", Bundle.reweighted, residuals, literal(working))
 
     def _changed(
         self, label: str, change: Callable[..., Bundle], residuals: Sequence[Residuals], *rest: Any
-    ) -> "TrainingSet":
+    ) -> TrainingSet:
         """The change is kept for cells in memory. For the others, each pass makes it anew."""
         parts = []
         for part, own in zip(self.parts, residuals):

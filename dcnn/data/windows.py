@@ -46,10 +46,10 @@ class Window:
         corner = np.array([[side.start] for side in self.box])
         return np.ravel_multi_index(tuple(index - corner), self.values.shape)
 
-    def scaled(self, scaling: Scaling) -> "Window":
+    def scaled(self, scaling: Scaling) -> Window:
         return Window(self.tile, self.box, scaling.at(self.box).forward(self.values))
 
-    def without(self, cells: Cells) -> "Window":
+    def without(self, cells: Cells) -> Window:
         values = self.values.copy()
         values[*cells.crop(self.box).index] = np.nan
         return Window(self.tile, self.box, values)

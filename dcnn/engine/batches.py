@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from dcnn.core.records import record
 from dcnn.core.stop import Stop
@@ -10,7 +10,6 @@ from dcnn.engine.job import Job
 from dcnn.engine.scheduler import Graph, add_task
 
 _SECONDS = 5.0
-T = TypeVar("T")
 
 
 @record
@@ -20,7 +19,7 @@ class BatchState:
     stop: Stop | None
 
 
-def in_batches(
+def in_batches[T](
     job: Job,
     name: str,
     items: Sequence[T],

@@ -22,14 +22,14 @@ class Capacity:
     name: str = "A worker"
 
     @classmethod
-    def asked(cls, resources: Resources) -> "Capacity":
+    def asked(cls, resources: Resources) -> Capacity:
         """Of this process, or of the workers that it would start."""
         workers = resources.workers or 0
         memory = memory_limit(resources) or machine_memory() // max(workers, 1)
         return cls(workers, 1, memory) if workers else cls(0, CPU_COUNT, memory, "This process")
 
     @classmethod
-    def of_workers(cls, workers: Mapping[str, Any]) -> "Capacity":
+    def of_workers(cls, workers: Mapping[str, Any]) -> Capacity:
         """As if all were like the one with the least memory per thread."""
         own = [
             cls(len(workers), w["nthreads"], w["memory_limit"] or _UNSTATED, f"Worker {w['name']}")
@@ -50,5 +50,5 @@ def machine_memory() -> int:
     try:
         with open("/sys/fs/cgroup/memory.max") as limit:
             return min(int(limit.read()), psutil.virtual_memory().total)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return psutil.virtual_memory().total

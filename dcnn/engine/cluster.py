@@ -122,7 +122,7 @@ def _address_in(file: str) -> str:
             return json.load(content)["address"]
     except FileNotFoundError:
         raise InputError(f"{file} does not exist. Start the scheduler first.") from None
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         raise InputError(f"{file} is no scheduler file. Name the one that Dask wrote.") from None
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from dcnn.core.stop import Stop
 from dcnn.engine.checkpoint import Checkpoint
@@ -22,10 +22,6 @@ _SAVE_EVERY = (0.5, 20.0)  # seconds, at least and at most
 class State(Protocol):
     @property
     def stop(self) -> Stop | None: ...
-
-
-S = TypeVar("S", bound=State)
-T = TypeVar("T")
 
 
 class Driver:
@@ -70,18 +66,18 @@ class Driver:
         """From within a step: the share of the stage that it completes, and the time left."""
         self._foreseen = share, seconds
 
-    def loop(self, name: str, start: Callable[[], S], step: Callable[[S], S]) -> S:
+    def loop[S: State](self, name: str, start: Callable[[], S], step: Callable[[S], S]) -> S:
         state = self.once(name, start)
         while state.stop is None:
             state = self._advance(name, partial(step, state))
         return state
 
-    def once(self, name: str, compute: Callable[[], T]) -> T:
+    def once[T](self, name: str, compute: Callable[[], T]) -> T:
         if name not in self._states:
             self._advance(name, compute)
         return self._states[name]
 
-    def remembered(self, name: str, compute: Callable[[], T]) -> T:
+    def remembered[T](self, name: str, compute: Callable[[], T]) -> T:
         """As `once`, for what is cheaper to compute again than to checkpoint."""
         if name not in self._remembered:
             self._remembered[name] = compute()
@@ -124,7 +120,7 @@ class Driver:
         _LOG.debug("Saved in %.3f s, after %.1f passes.", took, self.passes)
         self._due = began + min(max(_WORK_PER_SAVE * took, _SAVE_EVERY[0]), _SAVE_EVERY[1])
 
-    def _advance(self, name: str, compute: Callable[[], T]) -> T:
+    def _advance[T](self, name: str, compute: Callable[[], T]) -> T:
         self._step = name
         self._states[name] = state = compute()
         self._unsaved.add(name)

@@ -25,7 +25,7 @@ class Place:
     path: str
 
     @classmethod
-    def of(cls, name: str) -> "Place":
+    def of(cls, name: str) -> Place:
         if not is_remote(name):
             return cls(
                 LocalFileSystem(), make_path_posix(os.path.abspath(name.removeprefix("file://")))
@@ -44,10 +44,10 @@ class Place:
     def __str__(self) -> str:
         return self.path if self.is_local else self.fs.unstrip_protocol(self.path)
 
-    def __truediv__(self, name: str) -> "Place":
+    def __truediv__(self, name: str) -> Place:
         return Place(self.fs, f"{self.path}/{name}")
 
-    def beside(self, suffix: str) -> "Place":
+    def beside(self, suffix: str) -> Place:
         return Place(self.fs, self.path + suffix)
 
     @property
@@ -70,7 +70,7 @@ class Place:
     def is_folder(self) -> bool:
         return self.fs.isdir(self.path)
 
-    def is_inside(self, other: "Place") -> bool:
+    def is_inside(self, other: Place) -> bool:
         """Also under another name, as on a disk that ignores letter case."""
         if not (self.is_local and other.is_local):
             return f"{self}/".startswith(f"{str(other).rstrip('/')}/")

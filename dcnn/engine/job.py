@@ -25,7 +25,7 @@ class Job:
         self.notes.append(text)
         self.driver.watcher.note(text)
 
-    def locally(self) -> "Job":
+    def locally(self) -> Job:
         """For a quick look at what the driver holds, which costs less than sending it."""
         return replace(self, engine=self.engine.local)
 

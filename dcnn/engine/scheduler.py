@@ -53,7 +53,7 @@ class Engine(Protocol):
     cache_bytes: int
 
     @property
-    def local(self) -> "Engine":
+    def local(self) -> Engine:
         """The same in this process, for work that is cheaper than a round trip."""
 
     def submit(self, graph: Graph, keys: Sequence[Any]) -> Callable[[], list[Any]]:

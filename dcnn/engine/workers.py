@@ -148,7 +148,7 @@ def _probe(paths: Sequence[str]) -> Callable[[Sequence[str]], dict[str, Any]]:
                 if name == "dcnn":
                     return importlib.import_module(name).__version__
                 return importlib.metadata.version(name)
-            except (ImportError, AttributeError):
+            except ImportError, AttributeError:
                 return None
 
         def is_seen(path: str) -> bool:

@@ -47,7 +47,7 @@ class Workspace:
             place.make_private_folder()
         return place
 
-    def restarted(self, may_start_over: bool) -> "Workspace":
+    def restarted(self, may_start_over: bool) -> Workspace:
         """For an input that has changed in a way that its fingerprint does not show."""
         if not may_start_over:
             raise InputError(f"The checkpoint in {self.root} {_OTHER_INPUT}")
@@ -112,7 +112,7 @@ def _objection(marker: bytes) -> str:
     try:
         stamp = json.loads(marker)
         version, format_ = stamp["dcnn"], stamp["format"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return "is damaged. Pass --overwrite to start again."
     if (version, format_) != (__version__, FORMAT):
         return (

@@ -32,7 +32,7 @@ class Agenda:
     has_learnt: dict[str, bool] = field(default_factory=lambda: {JOINT: True})  # of those tried
 
     @classmethod
-    def of(cls, trial: Trial, joint: LowRank, branches: int) -> "Agenda":
+    def of(cls, trial: Trial, joint: LowRank, branches: int) -> Agenda:
         candidates = proposed(trial, joint)
         return cls(candidates, (_BUDGET[0] + _BUDGET[1] * sqrt(trial.volume)) / branches)
 

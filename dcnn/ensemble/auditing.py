@@ -29,7 +29,7 @@ class Audit:
     stretch: Array
     shares: dict[str, Array]  # per predictor, its weight
 
-    def select(self, which: Array) -> "Audit":
+    def select(self, which: Array) -> Audit:
         errors, deviations, weights, stretch = (
             own[which] for own in (self.errors, self.deviations, self.weights, self.stretch)
         )

@@ -79,14 +79,14 @@ class Blend:
         deviations = np.array([beliefs[name].deviation for name in self.members])
         return dict(zip(self.members, self.gate.weights(scene, deviations, features)))
 
-    def only(self, kept: Sequence[int]) -> "Blend":
+    def only(self, kept: Sequence[int]) -> Blend:
         gate = replace(
             self.gate, offsets=self.gate.offsets[list(kept)], slopes=self.gate.slopes[list(kept)]
         )
         bars = replace(self.bars, gains=self.bars.gains[list(kept)])
         return Blend(tuple(self.members[k] for k in kept), gate, bars)
 
-    def moved(self, move: Move, variable: Variable) -> "Blend":
+    def moved(self, move: Move, variable: Variable) -> Blend:
         offsets = np.array([move.table(table, variable.dims) for table in self.gate.offsets])
         bars = replace(self.bars, widths=move.table(self.bars.widths, variable.dims))
         return Blend(self.members, replace(self.gate, offsets=offsets), bars)

@@ -166,7 +166,7 @@ class Ensemble:
             mean, deviation, is_untested if is_unlinked is None else is_untested | is_unlinked
         )
 
-    def with_predictors(self, change: Callable[[str, Predictor], Predictor | None]) -> "Ensemble":
+    def with_predictors(self, change: Callable[[str, Predictor], Predictor | None]) -> Ensemble:
         """`change` takes a branch's name and a predictor. It drops one by giving None."""
         branches = {}
         for name, branch in self.branches.items():
@@ -200,7 +200,7 @@ class Ensemble:
             self, branches=branches, near=left(self.near, blind), blind=blind, screen=screen
         )
 
-    def moved(self, move: Move) -> "Ensemble":
+    def moved(self, move: Move) -> Ensemble:
         variable = self.variable
         own = self.with_predictors(lambda _, predictor: predictor.moved(move, variable))
 

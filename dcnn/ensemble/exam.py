@@ -34,7 +34,7 @@ class Exam:
     tuning: Array  # the places of the scored cells that choose
 
     @classmethod
-    def of(cls, subject: Subject, has_roughness: bool, random: np.random.Generator) -> "Exam":
+    def of(cls, subject: Subject, has_roughness: bool, random: np.random.Generator) -> Exam:
         variable, index = subject.variable, subject.holdout.cells.index
         tuning = np.sort(random.permutation(places_of(~subject.holdout.is_audit))[:_MOST_TESTS])
         if not subject.seen:

@@ -26,7 +26,7 @@ class Limits:
     dry_below: Array  # fills under this are 0
 
     @classmethod
-    def of(cls, variable: Variable, survey: Survey, units: tuple[int, ...]) -> "Limits":
+    def of(cls, variable: Variable, survey: Survey, units: tuple[int, ...]) -> Limits:
         """`units` is the shape of a table over the slices that have their own."""
         rules, values = variable.rules, survey.sample.values
         is_known = survey.observed >= FEWEST_CELLS

@@ -66,7 +66,7 @@ class Tails:
     def moved(self, move: Move, variable: Variable) -> Self:
         return replace(self, scores=move.table(self.scores, ("", "", *variable.dims)))
 
-    def quantile(self, level: float, variable: Variable, limits: Limits) -> "Quantile":
+    def quantile(self, level: float, variable: Variable, limits: Limits) -> Quantile:
         score = NormalDist().inv_cdf(level)
         weights = [np.interp(score, _SCORES, own) for own in np.eye(len(_SCORES))]
         scores = np.tensordot(weights, self.scores, (0, 1)) + score - np.dot(weights, _SCORES)

@@ -55,7 +55,7 @@ class Screen:
     units: Array  # table: how far a cell usually lies from what they and the surface expect
 
     @classmethod
-    def learn(cls, variable: Variable, surface: LowRank, window: Window) -> "Screen":
+    def learn(cls, variable: Variable, surface: LowRank, window: Window) -> Screen:
         """From a window in the solvers' units."""
         residuals = surface.residuals(variable, window.box, window.values)[0]
         axis = min(variable.ordered_axes, key=partial(gaps.usual_step, residuals), default=None)

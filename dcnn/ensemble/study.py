@@ -91,7 +91,7 @@ class Study:
     excerpt: Excerpt | None
 
     @classmethod
-    def of(cls, job: Job, items: list[Prepared]) -> "Study":
+    def of(cls, job: Job, items: list[Prepared]) -> Study:
         options = job.options
         # Only a posterior can take on the rows that an excerpt leaves out.
         excerpt = Excerpt.of(items) if options.runs("bayes") and options.radius is None else None

@@ -1,8 +1,8 @@
 """How much the data say about a cell. Weights and error bars are functions of it.
 
 A cell's *depth* along an ordered axis is the distance to the nearest observed cell. Along another,
-it is the fibre's length over its observed cells. A last depth counts the steps in time to any
-observed cell at all.
+it is the fibre's length over its observed cells, as far as those are few. A last depth counts the
+steps in time to any observed cell at all.
 """
 
 from collections.abc import Sequence
@@ -38,12 +38,12 @@ class Support:
     @classmethod
     def of(
         cls, variable: Variable, windows: Sequence[Window], depths: Array, has_roughness: bool
-    ) -> "Support":
+    ) -> Support:
         is_empty = depths == gaps.FAR
         deepest = np.where(is_empty, 1, depths).max(axis=1, initial=1)
         return cls(deepest, is_empty.any(axis=1), has_roughness, _islands(variable, windows))
 
-    def moved(self, move: Move, variable: Variable) -> "Support":
+    def moved(self, move: Move, variable: Variable) -> Support:
         return replace(self, islands=move.table(self.islands, variable.dims))
 
     def features(self, depths: Array, roughness: Array) -> Array:
@@ -83,7 +83,8 @@ def depth_tables(variable: Variable, box: Box, observed: Array) -> list[Array]:
             tables.append(gaps.depth(observed, axis, (side.start > 0, side.stop < length)))
         else:
             counts = observed.sum(axis, np.int32, keepdims=True)
-            spacing = np.float32(observed.shape[axis]) / np.maximum(counts, 1)
+            # Hiding thins all long fibres alike, which must not set hidden cells apart from gaps.
+            spacing = np.float32(min(observed.shape[axis], SHORT)) / np.clip(counts, 1, SHORT)
             tables.append(np.where(counts > 0, spacing, gaps.FAR))
     if (series := variable.series_axis) is None:
         return [*tables, np.ones((1,) * variable.order, np.float32)]

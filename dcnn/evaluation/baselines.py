@@ -29,7 +29,7 @@ def calendar_fills(values: Array, axis: int, times: pd.Index, level: Array) -> d
     day, month = np.asarray(times.hour * 60 + times.minute), np.asarray(times.month)
     cycles = {
         "time of day": day,
-        "time of week": np.asarray(times.dayofweek) * 1440 + day,
+        "time of week": np.asarray(times.day_of_week) * 1440 + day,
         "month": month,
         "month and time of day": month * 1440 + day,
     }

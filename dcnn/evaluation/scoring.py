@@ -146,8 +146,9 @@ def _compare(
     if best_cycle is not None:
         methods["calendar"] = cycles[best_cycle]
     methods["mean"] = errors(level)
-    crps = _crps(together, name, *(own.values[*index] for own in ours.values()), truth, index)
-    is_covered = np.abs(methods["dcnn"]) <= Z90 * ours["std"].values[*index]
+    mean, std = (own.values[*index] for own in ours.values())
+    crps = _crps(together, name, mean, std, truth, index)
+    is_covered = np.abs(methods["dcnn"]) <= Z90 * std
 
     def scores(cells: Array) -> dict[str, Any]:
         return {

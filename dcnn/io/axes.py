@@ -129,7 +129,7 @@ def gap_in_steps(dataset: xr.Dataset, dim: str, length: Any) -> float:
     numbers = None if numbers is None else np.sort(numbers)
     try:
         steps = float(length)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         steps = np.nan
         if is_time and numbers is not None and len(numbers) > 1:
             duration = pd.to_timedelta(length, errors="coerce")

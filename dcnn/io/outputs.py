@@ -68,7 +68,7 @@ class Destination:
     is_of_files: bool  # all inputs are files, whose changes a checkpoint notices
 
     @classmethod
-    def of(cls, output: str, inputs: Sequence[Input], overwrite: bool) -> "Destination":
+    def of(cls, output: str, inputs: Sequence[Input], overwrite: bool) -> Destination:
         path, own, files = output.rstrip("/") or "/", pieces(inputs), sources(inputs)
         has_format = formats.suffix(path) in (*formats.ARRAYS, *formats.TABLES)
         is_bare = len(own) > 1 and not formats.suffix(path)

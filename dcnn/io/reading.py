@@ -31,18 +31,18 @@ class Input:
     dataset: xr.Dataset
     name: str  # for messages
     path: str | None = None
-    parts: tuple["Input", ...] = ()  # the files that it was joined from
-    table: "Table | None" = None  # what it was, if it is one of the parts of a table's input
+    parts: tuple[Input, ...] = ()  # the files that it was joined from
+    table: Table | None = None  # what it was, if it is one of the parts of a table's input
     original: Original | None = None  # its files, as they are stored
     ragged: Ragged | None = None  # what it was, if its series were listed one after another
-    aside: tuple["Input", ...] = ()  # tables that were read with it, and have no output
+    aside: tuple[Input, ...] = ()  # tables that were read with it, and have no output
 
     @property
-    def leaves(self) -> tuple["Input", ...]:
+    def leaves(self) -> tuple[Input, ...]:
         return (*(self.parts or (self,)), *self.aside)
 
     @property
-    def tables(self) -> list["Table"]:
+    def tables(self) -> list[Table]:
         return [part.table for part in self.parts if part.table is not None]
 
 
@@ -174,7 +174,7 @@ def _open_tables(
     """And apart from those, the tables without a measurement."""
     from dcnn.io.tables import open_tables  # pyarrow is slow to import
 
-    def part(dataset: xr.Dataset, table: "Table") -> Input:
+    def part(dataset: xr.Dataset, table: Table) -> Input:
         return Input(dataset, table.sheet.name, table.sheet.path, table=table)
 
     stacks, others = open_tables(items, [a.dataset for a in arrays], options, note, known, engine)

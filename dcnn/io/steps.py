@@ -54,7 +54,7 @@ def regular(dim: Hashable, times: pd.Index, freq: str) -> pd.Index:
     try:
         start = xr.date_range(first, periods=2, freq=freq, **calendar)
         count = (last - first) / (start[1] - start[0])
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         count = -1
     if not count >= 0:
         raise InputError(f"--freq {freq} is no time step. Give one such as 10min, 1h, 1D or MS.")

@@ -56,7 +56,7 @@ class Demand:
     write_task: int
 
     @classmethod
-    def of(cls, variable: Variable, source: Given, width: int, in_process: bool) -> "Demand":
+    def of(cls, variable: Variable, source: Given, width: int, in_process: bool) -> Demand:
         grid = source.blocks
         if isinstance(source, Listed):
             size, cell = len(source.cells), 4 * variable.order + 8
@@ -123,7 +123,7 @@ class Plan:
     demands: dict[str, Demand]
 
     @classmethod
-    def of(cls, description: Description, options: Options, capacity: Capacity) -> "Plan":
+    def of(cls, description: Description, options: Options, capacity: Capacity) -> Plan:
         problem, sources = description.problem, description.sources
         # Fewer cells allow more atoms. A large array is fitted on a sample of a million or more.
         few = sum(map(_fewest_cells, sources.values()))

@@ -32,7 +32,7 @@ class Residuals(NamedTuple):
     scales: Tables | None = None  # of one column
     cap: float = np.inf
 
-    def within(self, box: Box) -> "Residuals":
+    def within(self, box: Box) -> Residuals:
         return Residuals(
             rows_in(self.atoms, box), self.scales and rows_in(self.scales, box), self.cap
         )
@@ -61,7 +61,7 @@ class DenseBlock(_Aligned):
     is_weighted: bool = False  # if not, every weight is 1
 
     @classmethod
-    def of(cls, raw: Array, centre: float = 0.0, scale: float = 1.0) -> "DenseBlock":
+    def of(cls, raw: Array, centre: float = 0.0, scale: float = 1.0) -> DenseBlock:
         """From an array with NaN in its gaps."""
         flat = np.ascontiguousarray(raw).reshape(-1)
         flat.flags.writeable = False  # as files are read: numba would compile for each kind
@@ -79,10 +79,10 @@ class DenseBlock(_Aligned):
         parts = zip(powers, zip(*(np.hsplit(table, ends) for table in others), strict=True))
         return np.hstack([_contract(values, tables, axis) for values, tables in parts])
 
-    def minus(self, residuals: Residuals) -> "DenseResiduals":
+    def minus(self, residuals: Residuals) -> DenseResiduals:
         return DenseResiduals(self._residuals(residuals)[1])
 
-    def reweighted(self, residuals: Residuals, working: Working) -> "DenseBlock":
+    def reweighted(self, residuals: Residuals, working: Working) -> DenseBlock:
         if (found := working(self.values, *self._residuals(residuals))) is None:
             return self
         return DenseBlock(found[0] * self.mask, found[1] * self.mask, is_weighted=True)
@@ -124,7 +124,7 @@ class SparseBlock:
     _derived: dict[int, tuple[Array, Array]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, cells: Cells) -> "SparseBlock":
+    def of(cls, cells: Cells) -> SparseBlock:
         return cls(Cells(_narrowed(cells.index, cells.shape), _single(cells.values), cells.shape))
 
     @staticmethod
@@ -155,10 +155,10 @@ class SparseBlock:
     def contract(self, others: Tables, axis: int) -> Array:
         return self.moments(others, (0, others[0].shape[1]), axis)
 
-    def minus(self, residuals: Residuals) -> "SparseBlock":
+    def minus(self, residuals: Residuals) -> SparseBlock:
         return SparseBlock(self.cells, self._runs, partial(self._left_over, residuals))
 
-    def reweighted(self, residuals: Residuals, working: Working) -> "SparseBlock":
+    def reweighted(self, residuals: Residuals, working: Working) -> SparseBlock:
         if (first := self._reworked(residuals, working, 0))[1] is _UNWEIGHTED:
             return self
         return SparseBlock(

@@ -73,7 +73,7 @@ class Fitter:
     data: TrainingSet
     validation: Validation | None  # the last rung has none
 
-    def only(self, names: Sequence[str]) -> "Fitter":
+    def only(self, names: Sequence[str]) -> Fitter:
         return replace(self, data=self.data.only(names))
 
     @property
@@ -90,7 +90,7 @@ class Fitter:
         )
         return self.data.engine is not engine and need < engine.cache_bytes / engine.threads
 
-    def detached(self, has_cells: bool = True) -> "Fitter":
+    def detached(self, has_cells: bool = True) -> Fitter:
         """For a task, in which it makes its own passes and keeps its own states."""
         job = Job(self.job.problem, self.job.options, InProcess(threads=1), Driver(Watcher()))
         parts = (own if has_cells else replace(own, bundles=[]) for own in self.data.parts)

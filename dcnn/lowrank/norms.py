@@ -22,7 +22,7 @@ class Norm:
     is_bounded: bool
 
     @classmethod
-    def named(cls, name: str, radii: Array, is_bounded: bool) -> "Norm":
+    def named(cls, name: str, radii: Array, is_bounded: bool) -> Norm:
         """The shared ball, then a private ball for each latent variable."""
         variables = range(len(radii))
         latent = {"ccp-2": variables[:1], "ccp-3": variables[1:], "ccp-4": variables}.get(name, ())
@@ -30,9 +30,7 @@ class Norm:
         return cls(np.array(balls) * radii, name != "auto", is_bounded)
 
     @classmethod
-    def given(
-        cls, name: str, radius: float | Mapping[str, float], names: tuple[str, ...]
-    ) -> "Norm":
+    def given(cls, name: str, radius: float | Mapping[str, float], names: tuple[str, ...]) -> Norm:
         """The user's radii: one for all, or by `NAME`, and by `NAME:private` for a private ball."""
         if not isinstance(radius, Mapping):
             radius = dict.fromkeys(names, radius)
@@ -50,7 +48,7 @@ class Norm:
             )
         return norm
 
-    def grown(self, factors: Array | float) -> "Norm":
+    def grown(self, factors: Array | float) -> Norm:
         return replace(self, radii=self.radii * factors)
 
     def sizes(self, relative: Array) -> Array:

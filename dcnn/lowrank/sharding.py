@@ -121,7 +121,7 @@ def _solved(shard: Shard, fit: Fit) -> tuple[Fit, TrainingSet, Array]:
         fit = update_rows(fit, dim, moments)
         weighted = working_set(data, fit, heavy_tailed)
         counts.append(np.sum([own.cells for own in moments.values()], axis=0))
-        if counts[1:] and np.allclose(*counts[-2:]):
+        if counts[1:] and np.allclose(counts[-2], counts[-1]):
             break
     for v, own in moments.items():  # only now, or a bad reading would pass for a noisy row
         fit = with_noise(fit, v, dim, *noise_of(fit, v, dim, own))

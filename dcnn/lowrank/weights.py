@@ -24,11 +24,11 @@ class Quadratic:
     constant: float
 
     @classmethod
-    def of(cls, moments: Moments, rows: Array) -> "Quadratic":
+    def of(cls, moments: Moments, rows: Array) -> Quadratic:
         hessian = packed.unpack(np.einsum("ip,ip->p", moments.gram, packed.outer(rows)))
         return cls(hessian, np.sum(moments.cross * rows, axis=0), float(moments.square.sum()))
 
-    def keep(self, columns: Array) -> "Quadratic":
+    def keep(self, columns: Array) -> Quadratic:
         return Quadratic(self.hessian[columns][:, columns], self.target[columns], self.constant)
 
     def at(self, weights: Array) -> float:
@@ -49,7 +49,7 @@ class Iterate:
     quadratics: tuple[Quadratic, ...] = ()  # for these atoms, so that new radii need no pass
 
     @classmethod
-    def zero(cls, fit: Fit, norm: Norm, has_offsets: bool) -> "Iterate":
+    def zero(cls, fit: Fit, norm: Norm, has_offsets: bool) -> Iterate:
         prices = np.full(len(norm.radii), 0.0 if norm.is_bounded else 1.0)
         nothing = np.zeros((len(fit.weights), 0))
         losses = np.full(len(fit.weights), np.inf)

@@ -71,7 +71,7 @@ class Calendar(Surface):
         )
         return replace(self, effects=effects, variances=move.table(self.variances, variable.dims))
 
-    def refitted(self, trial: Trial) -> "Calendar":
+    def refitted(self, trial: Trial) -> Calendar:
         fit = partial(_Backfit(trial.lesson).run, _distinct([own.term for own in self.effects]))
         own = trial.fitter.job.driver.once(
             f"{trial.key}/{NAME if self.period else ACYCLIC}/final", fit

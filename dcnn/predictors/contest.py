@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from dcnn.core.records import Array
 from dcnn.engine.scheduler import Graph, run_each, shared
 from dcnn.predictors.protocol import Lesson, Predictor, Trial, beliefs_at
 
-T = TypeVar("T")
 LEAST_GAIN = 0.01  # of the squared error
 _BULK = 0.995  # of the errors. Larger ones count as that, or a few bad readings would decide
 
@@ -56,7 +55,7 @@ class Arena:
         return side_by_side(self.trial, step, calls, replace(self.contest, means=[]))
 
 
-def side_by_side(
+def side_by_side[T](
     trial: Trial, step: str, calls: Sequence[Callable[[T], Any]], given: T
 ) -> list[Any]:
     """Each call's result for `given`, as a task. A run that is resumed does not repeat them."""

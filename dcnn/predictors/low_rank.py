@@ -51,7 +51,7 @@ class LowRank(Surface):
     def moved(self, move: Move, variable: Variable) -> Self:
         return replace(self, fit=posterior.moved(self.fit, move))
 
-    def refitted(self, trial: Trial) -> "LowRank":
+    def refitted(self, trial: Trial) -> LowRank:
         """If the oracle had run out of atoms, it may find weaker ones among all the cells."""
         fitter, key = trial.fitter.only(self.fit.problem.names), f"{self.key}/final"
         if self.ending.stop == Stop.CONVERGED and not trial.is_corrected:
@@ -79,7 +79,7 @@ class Convex(LowRank):
     cells: Array  # per variable, that it was fitted to
 
     @classmethod
-    def fitted(cls, key: str, fitter: Fitter) -> "Convex":
+    def fitted(cls, key: str, fitter: Fitter) -> Convex:
         state = fitter.convex(key)
         return cls(state.fit, key, Ending(state.stop), state, fitter.data.observed)
 
@@ -94,7 +94,7 @@ class LeastSquares(Convex):
     """The convex fit as one predictor among others: with noise, and a prior for new rows."""
 
     @classmethod
-    def fitted(cls, key: str, fitter: Fitter) -> "LeastSquares":
+    def fitted(cls, key: str, fitter: Fitter) -> LeastSquares:
         convex = Convex.fitted(key, fitter)
         fit = posterior.with_posterior(convex.fit, np.asarray(convex.state.errors))
         return cls(fit, key, Ending(None), convex.state, convex.cells)

@@ -127,7 +127,7 @@ class Predictor:
         """On other rows of `variable`. None if it cannot serve those."""
         return self
 
-    def refitted(self, trial: Trial) -> "Predictor":
+    def refitted(self, trial: Trial) -> Predictor:
         """Once the hidden cells, and all others, are back. Its level of noise must stay as it is,
         as the error bars were calibrated on that."""
         return self
@@ -162,7 +162,7 @@ class Surface(Predictor):
     def mean(self, variable: Variable, where: Where) -> Array:
         raise NotImplementedError
 
-    def refitted(self, trial: Trial) -> "Surface":
+    def refitted(self, trial: Trial) -> Surface:
         return self
 
     def noise(self, variable: Variable, where: Where) -> Array:
@@ -182,7 +182,7 @@ class Surface(Predictor):
         mean, variance = scene.evaluate(moments)
         return Belief(mean, np.sqrt(variance))
 
-    def no_surer_than(self, tested: "Surface", trial: Trial) -> Self:
+    def no_surer_than(self, tested: Surface, trial: Trial) -> Self:
         """A refit grows surer as it settles further, but only its new cells make it better."""
         if trial.gaps is None or not trial.gaps.size:
             return self

@@ -7,7 +7,7 @@ the two powers. At the fixed point this is maximum likelihood, however many cell
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -109,7 +109,7 @@ def _relearnt(spectrum: Spectrum, residuals: Array, observed: Array) -> Spectrum
         whitened = np.moveaxis(
             coefficients / np.sqrt(field.power.mean(axis, keepdims=True)), axis, 0
         )
-        lines = field.vectors[axis] @ whitened.reshape(len(whitened), -1)
+        lines = cast(Array, field.vectors[axis]) @ whitened.reshape(len(whitened), -1)
         bases[axis] = replace(bases[axis], vectors=_eigenvectors(lines @ lines.T, np.ones(1)))
     return replace(spectrum, bases=tuple(bases))
 

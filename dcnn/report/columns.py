@@ -65,7 +65,7 @@ def by_column(
     return summary | {"variables": variables, "roles": roles_of(summary["roles"], inputs)}
 
 
-def _gaps(tables: Sequence["Table"], column: str, evidence: Evidence) -> int:
+def _gaps(tables: Sequence[Table], column: str, evidence: Evidence) -> int:
     if not tables[0].bulk:
         return sum(int(np.isnan(table.values[column]).sum()) for table in tables)
     group, place = tables[0].group_of(column)
@@ -74,14 +74,14 @@ def _gaps(tables: Sequence["Table"], column: str, evidence: Evidence) -> int:
     return int((record.existing - record.observed).ravel()[place])
 
 
-def _left_missing(table: "Table", dataset: xr.Dataset) -> dict[str, int]:
+def _left_missing(table: Table, dataset: xr.Dataset) -> dict[str, int]:
     from dcnn.io.tables.filling import fills_of
 
     fills = fills_of(table, dataset).items()
     return {name: int(np.sum(own.flags == Flag.LEFT_MISSING)) for name, own in fills}
 
 
-def _scores(table: "Table", column: str, evidence: Evidence) -> dict[str, Any]:
+def _scores(table: Table, column: str, evidence: Evidence) -> dict[str, Any]:
     group, place = table.group_of(column)
     if (record := evidence.records.get(group.name)) is None:
         return scores(None)

@@ -31,7 +31,7 @@ class Record:
     is_local: bool
 
     @classmethod
-    def of(cls, name: str, layout: Layout, values: Any, outcome: Outcome) -> "Record":
+    def of(cls, name: str, layout: Layout, values: Any, outcome: Outcome) -> Record:
         ensemble, prepared = outcome.ensemble, outcome.prepared
         is_own, cells = layout.cells(name, outcome.audit.cells)
         kinds = [

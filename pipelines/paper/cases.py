@@ -25,7 +25,7 @@ class Case:
     fraction: float
 
     @classmethod
-    def split(cls, data: xr.Dataset, fraction: float, random: Generator) -> "Case":
+    def split(cls, data: xr.Dataset, fraction: float, random: Generator) -> Case:
         def draw(array: xr.DataArray) -> xr.DataArray:
             return array.copy(data=random.permutation(array.size).reshape(array.shape) / array.size)
 
@@ -50,7 +50,7 @@ class Case:
     def test(self) -> xr.Dataset:
         return self.between(self.fraction + VALIDATION, 1)
 
-    def only(self, names: Sequence[str]) -> "Case":
+    def only(self, names: Sequence[str]) -> Case:
         return Case(self.data[list(names)], self.draws[list(names)], self.fraction)
 
 

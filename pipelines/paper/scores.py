@@ -32,7 +32,7 @@ class Duel:
     theirs: pd.Series
 
     @classmethod
-    def hardest(cls, errors: pd.DataFrame, ours: Sequence[str], theirs: Sequence[str]) -> "Duel":
+    def hardest(cls, errors: pd.DataFrame, ours: Sequence[str], theirs: Sequence[str]) -> Duel:
         """The worst of `ours` against the best of `theirs`."""
         means = errors.mean()
         return cls(errors[means[list(ours)].idxmax()], errors[means[list(theirs)].idxmin()])

@@ -22,12 +22,12 @@ class Study:
     textbook_steps: int
 
     @classmethod
-    def full(cls, uclaf: Path | None) -> "Study":
+    def full(cls, uclaf: Path | None) -> Study:
         real = on_uclaf(uclaf) if uclaf else ()
         return cls((*SIMULATIONS, *real), generalisation.SWEEPS, 10, 400)
 
     @classmethod
-    def quick(cls) -> "Study":
+    def quick(cls) -> Study:
         """Every kind of run, table and figure, on too few repeats to conclude anything."""
         return cls([replace(SIMULATIONS[0], fractions=(0.5,), repeats=2)], {"rank": (1, 2)}, 2, 30)
 

@@ -34,7 +34,9 @@ def trace_norm_paths(norm: Norm, training: xr.Dataset) -> list[Iterator[Candidat
 
     def refit(strength: float, start: Solution, data: xr.Dataset) -> Estimate:
         # The strength must cover the noise's spectral norm, which grows as the sample's root.
-        growth = float(data.count().to_array().sum() / training.count().to_array().sum()) ** 0.5
+        growth = (
+            float(data.count().to_dataarray().sum() / training.count().to_dataarray().sum()) ** 0.5
+        )
         return dict(zip(data, problem_of(data).solve(strength * growth, start, _FINE).completed))
 
     def path() -> Iterator[Candidate]:

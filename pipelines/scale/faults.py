@@ -141,11 +141,13 @@ class Verdict:
 
 
 def series() -> xr.DataArray:
-    """Five stations with a daily cycle and shared weather, to which two answer along a curve."""
+    """Five stations with a daily cycle and shared weather, which two feel along a curve, and one
+    only by day."""
     random, hours = np.random.default_rng(0), np.arange(24 * 40)[:, None]
     weather = drift(random, 3, len(hours), 1)
     level = np.sin(hours * np.pi / 12) * random.uniform(1, 2, 5) + drift(random, 20, len(hours), 1)
-    level += np.where(np.arange(5) < 3, weather, 1.5 * np.abs(weather))
+    by_day = 2 * weather * (hours % 24 < 12)
+    level += np.hstack([weather, weather, by_day, 1.5 * np.abs(weather), -np.abs(weather)])
     own = hourly(level + 0.1 * drift(random, 3, len(hours), 5)).rename("series")
     places = {name: ("site", random.uniform(40, 50, 5)) for name in ("lat", "lon")}
     return own.where(~runs(random, own.shape, 0.1, 4)).assign_coords(places)

@@ -18,7 +18,7 @@ class LowRank:
     factors: dict[str, np.ndarray]
 
     @classmethod
-    def drawn(cls, lengths: dict[str, int], rank: int, seed: int = 0) -> "LowRank":
+    def drawn(cls, lengths: dict[str, int], rank: int, seed: int = 0) -> LowRank:
         random = np.random.default_rng(seed)
         return cls({d: random.standard_normal((n, rank), np.float32) for d, n in lengths.items()})
 

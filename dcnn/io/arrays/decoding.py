@@ -49,5 +49,5 @@ def _decoded(variable: xr.Variable, text_dims: set) -> xr.Variable:
         return xr.conventions.decode_cf_variable(
             "", variable, decode_timedelta=durations, stack_char_dim=is_text
         )
-    except (ValueError, OverflowError):  # no calendar has "months since", but they are in order
+    except ValueError, OverflowError:  # no calendar has "months since", but they are in order
         return unpacked(variable)

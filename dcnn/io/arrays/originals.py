@@ -22,7 +22,7 @@ class Original:
     labels: dict[str, pd.Index]  # decoded, by dimension
 
     @classmethod
-    def joined(cls, parts: Sequence["Original"], dim: str) -> "Original":
+    def joined(cls, parts: Sequence[Original], dim: str) -> Original:
         """Of files along `dim`, with those of its variables that all files store alike."""
         first, variables = parts[0], {}
         if not all(dim in part.labels for part in parts):

@@ -129,7 +129,7 @@ def valid_range(array: xr.DataArray) -> tuple[float, float]:
 
     try:
         low, high = sorted(map(end, stated, ends))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"The valid range of {array.name!r} is {stated!r}, not two numbers. "
             "Correct or delete that attribute."

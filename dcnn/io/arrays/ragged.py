@@ -23,7 +23,7 @@ class Ragged:
     places: Array  # (2, samples) among the labels
 
     @classmethod
-    def of(cls, dataset: xr.Dataset, name: str) -> "Ragged | None":
+    def of(cls, dataset: xr.Dataset, name: str) -> Ragged | None:
         if not (membership := _membership(dataset, name)):
             return None
         dim, station_dim, samples, stations = membership

@@ -4,7 +4,7 @@ import gzip
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,7 +17,6 @@ from dcnn.engine.files import Place
 from dcnn.io.arrays.packing import DOUBTED, PACKING, UNWRITTEN, netcdf_default
 from dcnn.io.arrays.trees import ROOT, Tree, described, joined
 
-T = TypeVar("T")
 _RAW: dict[str, Any] = dict.fromkeys(  # `open_groups` ignores decode_cf=False
     [
         *("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"),
@@ -57,7 +56,7 @@ def open_tree(path: str) -> Tree:
     return tree
 
 
-def _explained(path: str, opened: Callable[[Place], T]) -> T:
+def _explained[T](path: str, opened: Callable[[Place], T]) -> T:
     place = Place.of(path)
     try:
         if not (place.is_web and place.is_store()):

@@ -32,7 +32,7 @@ class Axis:
     spell: Callable[[pd.Index], dict[int, pd.Index]]  # labels as cells, by the place of the column
     zone: Any = None  # of times whose labels are in UTC
 
-    def on(self, labels: pd.Index) -> "Axis":
+    def on(self, labels: pd.Index) -> Axis:
         """The same rows, numbered among more labels."""
         if labels.equals(self.labels):  # to look up text, pandas copies it into Python objects
             return self

@@ -31,7 +31,7 @@ class Text:
     span: tuple[int, int] | None = None  # the bytes of a part
     before: int = 0  # the lines before those
 
-    def parts(self, size: int) -> list["Text"]:
+    def parts(self, size: int) -> list[Text]:
         """Of about `size` bytes each. They end where a line does, outside quotes."""
         starts, lines, quotes = {0: 0}, 0, 0
         with opened(self.path) as file:

@@ -50,11 +50,11 @@ class Sheet:
     size: int = 0  # of a file: about the bytes of its cells
     parts: Callable[[], list[Batches]] | None = None  # if they can be read side by side
 
-    def in_parts(self) -> list["Sheet"]:
+    def in_parts(self) -> list[Sheet]:
         assert self.parts is not None
         return [replace(self, batches=own, parts=None) for own in self.parts()]
 
-    def of_batches(self, batches: list[pd.DataFrame]) -> "Sheet":
+    def of_batches(self, batches: list[pd.DataFrame]) -> Sheet:
         return replace(self, batches=batches.__iter__, parts=None)
 
     @property

@@ -55,7 +55,7 @@ class Table:
     def rows(self) -> int:
         return self.bulk.rows if self.bulk else len(next(iter(self.axes.values())).codes)
 
-    def whole(self) -> "Table":
+    def whole(self) -> Table:
         """With all its rows in memory."""
         if self.bulk is None:
             return self

@@ -29,7 +29,7 @@ class Origin:
     tables: list[Table]
     group: Group
 
-    def __deepcopy__(self, memo: object) -> "Origin":  # as xarray does with an encoding
+    def __deepcopy__(self, memo: object) -> Origin:  # as xarray does with an encoding
         return self
 
     def source(self, dataset: xr.Dataset, layout: Layout) -> Unread:

@@ -30,11 +30,11 @@ class Covariance:
         first, second = (self._variogram(lag).mean(axis=0) for lag in (1, 2))
         return np.sqrt(np.abs(4 * first - second)) + 1e-9
 
-    def moved(self, move: Move, variable: Variable) -> "Covariance":
+    def moved(self, move: Move, variable: Variable) -> Covariance:
         sills = move.table(self.sills, variable.dims[-1:]) if len(self.sills) > 1 else self.sills
         return Covariance(sills, self.matrices)
 
-    def blurred(self, lags: Array) -> "Covariance":
+    def blurred(self, lags: Array) -> Covariance:
         """For values that were moved by about so much along each axis, which looks like noise."""
         sills = self.sills.copy()
         sills[:, -1] += 2 * self._variogram(lags).sum(axis=1)

@@ -39,7 +39,7 @@ class Lens:
     peers: Array  # (cells of a row, peers)
 
     @classmethod
-    def learn(cls, lesson: Lesson, usual: Calendar, guide: Predictor | None) -> "Lens":
+    def learn(cls, lesson: Lesson, usual: Calendar, guide: Predictor | None) -> Lens:
         variable, first = lesson.variable, lesson.windows[0]
         steps = {axis: gaps.usual_step(first.values, axis) for axis in variable.ordered_axes}
         width = prod(variable.shape[k] for k in _widest_row(variable))
@@ -57,7 +57,7 @@ class Lens:
         peers = np.argsort(-likeness, axis=1, stable=True)[:, : min(_PEERS, width - 1)]
         return replace(lens, peers=peers)
 
-    def moved(self, move: Move, variable: Variable) -> "Lens | None":
+    def moved(self, move: Move, variable: Variable) -> Lens | None:
         kept = (move.keeps(variable.dims[k], variable.shape[k]) for k in self.row_axes(variable))
         is_placed = all(variable.dims[k] not in move.unplaced for k in variable.ordered_axes)
         guide = self.guide and self.guide.moved(move, variable)

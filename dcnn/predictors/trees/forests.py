@@ -23,7 +23,7 @@ class Examples(NamedTuple):
     errors: Array  # the truth minus the first guess
     columns: Array
 
-    def select(self, which: Array) -> "Examples":
+    def select(self, which: Array) -> Examples:
         return Examples(*(own[which] for own in self))
 
 

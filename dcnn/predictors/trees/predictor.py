@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, cycle
-from typing import NamedTuple, Self, TypeVar, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from dcnn.predictors.trees.forests import Examples, Forest, Nursery, Pace, answe
 
 NAME = "boosted trees"
 ALL = -1  # in place of a quantity
-T = TypeVar("T")
 
 
 class Size(NamedTuple):
@@ -99,7 +98,7 @@ def learn(arena: Arena) -> Iterator[tuple[str, Trees]]:
         yield NAME, Trees(lens, forests)
 
 
-def _shared_out(
+def _shared_out[T](
     trial: Trial, forests: list[tuple[int, T]]
 ) -> list[tuple[int, list[tuple[int, T]]]]:
     """To tasks, each with the number of its bag. That of the tasks changes no forest."""
