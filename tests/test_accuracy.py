@@ -145,3 +145,21 @@ def test_land_stays_missing_unless_the_domain_says_otherwise():
     scene = dcnn.complete(data[0], rank=3)
     assert scene.filled.sst.notnull().all()
     assert "too few time steps" in scene.summary["notes"][0]
+
+
+def test_evaluate_scores_the_baselines_as_their_formulas_do():
+    random, times = np.random.default_rng(0), pd.date_range("2024", periods=24 * 20, freq="h")
+    values = 3 * np.sin(times.hour.to_numpy() * np.pi / 6) + random.normal(size=len(times))
+    series, is_hidden = pd.Series(values, times), np.arange(len(times)) % 11 // 2 == 3
+    data = xr.DataArray(values, {"time": times}, name="v")
+    scores = dcnn.evaluate(data, mask=data.copy(data=is_hidden).to_dataset())["variables"]["v"]
+    seen = series.mask(is_hidden)
+    rivals = {
+        "calendar": seen.groupby(times.hour).transform("mean"),
+        "nearest": seen.dropna().reindex(times, method="nearest"),
+    }
+    for name, filled in rivals.items():
+        assert scores["mae"][name] == pytest.approx((filled - series)[is_hidden].abs().mean())
+    assert scores["calendar_by"] == "time of day"
+    # For a calibrated Gaussian, the one is 1 / √π and the other √(2 / π) deviations.
+    assert scores["crps"] / scores["mae"]["dcnn"] == pytest.approx(0.5**0.5, abs=0.04)

@@ -8,17 +8,11 @@ from scipy.stats import multivariate_normal
 import dcnn
 from dcnn.predictors.mixture import Components
 from dcnn.predictors.trees import predictor as trees
+from pipelines.scale.faults import curves
 
 
 def punched(truth, seed=0, share=0.2):
     return truth.mask(np.random.default_rng(seed).random(truth.shape) < share)
-
-
-def curves(rows, seed):
-    random = np.random.default_rng(seed)
-    x, y = random.uniform(-2, 2, (2, rows))
-    columns = {"u": x, "v": y, "wave": np.sin(3 * x), "bowl": x * y, "step": np.sign(np.sin(9 * y))}
-    return pd.DataFrame(columns) + random.normal(0, 0.03, (rows, 5))
 
 
 def error(filled, truth, given):

@@ -16,6 +16,7 @@ from dcnn.engine.driver import Driver
 from dcnn.ensemble.search import search
 from dcnn.kernels import conditioning
 from dcnn.predictors import LEARNERS, PROPOSERS
+from dcnn.predictors.contest import Contest
 from dcnn.predictors.process.covariance import Covariance
 from dcnn.predictors.process.predictor import Process
 from dcnn.predictors.protocol import Scene
@@ -30,6 +31,7 @@ def findings():
     found = []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "search", lambda study: found.extend(search(study)) or found)
+        patch.setattr(Contest, "gain", lambda *_: 1)
         dcnn.complete(series())
     return found[0]
 

@@ -18,16 +18,16 @@ def skewed(seed):
     return truth, random.random(truth.shape) < 0.25
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_they_hold_on_skewed_data_and_stay_above_zero(seed):
-    truth, gaps = skewed(seed)
-    result = dcnn.complete(truth.where(~gaps).rename("v"), until="bayes")
-    levels = [0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99]
-    found = np.array([result.quantile(level).v for level in levels])
-    np.testing.assert_allclose((truth.values < found)[:, gaps].mean(axis=1), levels, atol=0.04)
-    assert (np.diff(found, axis=0) >= 0).all() and (found > 0).all()
-    assert (found == truth.values)[:, ~gaps].all()
-    assert (result.filled.v - 1.645 * result.std.v < 0).values[gaps].mean() > 0.3
+def test_they_hold_on_skewed_data_and_stay_above_zero():
+    levels, shares = [0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99], []
+    for truth, gaps in map(skewed, range(4)):
+        result = dcnn.complete(truth.where(~gaps).rename("v"), until="bayes")
+        found = np.array([result.quantile(level).v for level in levels])
+        shares.append((truth.values < found)[:, gaps].mean(axis=1))
+        assert (np.diff(found, axis=0) >= 0).all() and (found > 0).all()
+        assert (found == truth.values)[:, ~gaps].all()
+        assert (result.filled.v - 1.645 * result.std.v < 0).values[gaps].mean() > 0.3
+    np.testing.assert_allclose(np.mean(shares, axis=0), levels, atol=0.03)
 
 
 @pytest.mark.parametrize("name", ["out.zarr", "out.nc"])

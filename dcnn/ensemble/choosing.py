@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from math import log10
 from typing import NamedTuple
 
 from dcnn.core.records import Array
@@ -13,13 +12,10 @@ from dcnn.ensemble.exam import Exam
 from dcnn.ensemble.limits import Limits, dry_below
 from dcnn.ensemble.quantiles import Tails
 from dcnn.ensemble.search import Findings
-from dcnn.ensemble.stacking import Tests, by_coverage, by_variance, learn_blend
+from dcnn.ensemble.stacking import Tests, by_coverage, learn_blend
 from dcnn.ensemble.study import BRANCHES
-from dcnn.predictors.low_rank import CONVEX, JOINT
+from dcnn.predictors.low_rank import JOINT
 from dcnn.predictors.protocol import Belief, Scene
-
-_FREE_CELLS = 3e5  # below this size a member costs nothing worth saving
-_GAIN_PER_DECADE = 0.005  # of the squared error, that it must remove for each factor of 10 above
 
 Said = Mapping[str, Mapping[str, Belief]]  # by branch and by predictor
 
@@ -34,12 +30,8 @@ class _Learnt(NamedTuple):
 
 
 def choose(job: Job, findings: Findings) -> tuple[Ensemble, Audit]:
-    subject, variable, cells = (
-        findings.subject,
-        findings.subject.variable,
-        findings.subject.holdout.cells,
-    )
-    exam = Exam.of(subject, not findings.is_done, job.random("exam", job.number(variable)))
+    subject, exam = findings.subject, findings.exam
+    variable, cells = subject.variable, subject.holdout.cells
     limits = Limits.of(variable, subject.part.survey, subject.scaling.scale.shape)
     surfaces = {
         branch: {
@@ -74,23 +66,14 @@ def choose(job: Job, findings: Findings) -> tuple[Ensemble, Audit]:
 
 def _learn(exam: Exam, said: Said, limits: Limits, has_neighbours: bool) -> _Learnt:
     subject, variable, cells = exam.subject, exam.subject.variable, exam.subject.holdout.cells
-    least_gain = _GAIN_PER_DECADE * log10(subject.whole.variable.size / _FREE_CELLS)
     scene = Scene(variable, cells.index)
 
     def features() -> Array:
         return exam.features[: None if has_neighbours else 0]
 
-    def tuning(beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
-        return {
-            name: Belief(*(own[exam.tuning] for own in belief)) for name, belief in beliefs.items()
-        }
-
     blends, beliefs = {}, {}
     for branch, own in said.items():
-        tests = exam.tests(subject.scaled(branch, cells).values, has_neighbours)
-        safest = CONVEX if CONVEX in own else JOINT
-        members = tuning({safest: own[safest], **own})
-        blends[branch] = learn_blend(tests, members, least_gain, by_variance, True)
+        blends[branch] = exam.blend(branch, own, has_neighbours)
         mixed = blends[branch].mix(scene, own, features)
         beliefs[branch] = in_units(subject.scalings[branch], scene, mixed)
     beliefs = agreed(variable, limits, scene, beliefs)
@@ -98,7 +81,7 @@ def _learn(exam: Exam, said: Said, limits: Limits, has_neighbours: bool) -> _Lea
     truth = first - errors_of(variable, first, cells.values, cells.index)  # an angle's nearest turn
     tests = exam.tests(truth, has_neighbours)
     tests = replace(tests, features=tests.features[:0])
-    final = learn_blend(tests, tuning(beliefs), least_gain, by_coverage, False)
+    final = learn_blend(tests, exam.of_tuning(beliefs), exam.least_gain, by_coverage, False)
 
     shares: dict[str, Array] = {}
     for branch, share in final.weights(scene, beliefs, features).items():

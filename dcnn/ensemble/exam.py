@@ -1,8 +1,9 @@
 """A variable's scored cells, with their support, beside a sample of its real gaps."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
+from math import log10, prod
 
 import numpy as np
 
@@ -12,12 +13,16 @@ from dcnn.core.scaling import Scaling
 from dcnn.data.slices import Slices
 from dcnn.data.tiling import SHORT
 from dcnn.data.windows import Window
-from dcnn.ensemble.stacking import Tests
+from dcnn.ensemble.blend import Blend
+from dcnn.ensemble.stacking import Tests, by_variance, learn_blend
 from dcnn.ensemble.study import Subject
 from dcnn.ensemble.support import Support, depth_tables, roughness
 from dcnn.kernels.blocks import places_of
-from dcnn.predictors.protocol import Scene, scenes
+from dcnn.predictors.low_rank import CONVEX, JOINT
+from dcnn.predictors.protocol import Belief, Scene, scenes
 
+_FREE_CELLS = 3e5  # below this size a member costs nothing worth saving
+_GAIN_PER_DECADE = 0.005  # of the squared error, that it must remove for each factor of 10 above
 _MOST_TESTS = 20_000  # cells that choose
 # How many kinds apart a unit of each feature puts two cells: a log-depth or the roughness; an
 # empty fibre or another quantity.
@@ -64,6 +69,21 @@ class Exam:
         scene = Scene(self.subject.variable, slices.cells.index)
         units = Slices(slices.cells, self.subject.scaling.scale.shape)
         return Tests(scene, slices, units, features, weights, stamps, self.subject.worth)
+
+    def blend(self, branch: str, said: Mapping[str, Belief], has_neighbours: bool) -> Blend:
+        """Of a branch's predictors, from what they said of all scored cells."""
+        truth = self.subject.scaled(branch, self.subject.holdout.cells).values
+        safest = CONVEX if CONVEX in said else JOINT
+        members = self.of_tuning({safest: said[safest], **said})
+        tests = self.tests(truth, has_neighbours)
+        return learn_blend(tests, members, self.least_gain, by_variance, True)
+
+    def of_tuning(self, said: Mapping[str, Belief]) -> dict[str, Belief]:
+        return {name: Belief(*(own[self.tuning] for own in both)) for name, both in said.items()}
+
+    @property
+    def least_gain(self) -> float:
+        return _GAIN_PER_DECADE * log10(self.subject.whole.variable.size / _FREE_CELLS)
 
     def weights(self, which: Array) -> Array:
         """With which some scored cells stand for the real gaps."""

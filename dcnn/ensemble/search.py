@@ -1,7 +1,7 @@
 """Fit the candidates for each variable, and hear what they say of its hidden cells."""
 
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, compress
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from dcnn.engine.job import Job
 from dcnn.engine.stages import span
 from dcnn.ensemble.agenda import Agenda
 from dcnn.ensemble.attempts import Attempts
+from dcnn.ensemble.exam import Exam
 from dcnn.ensemble.screen import Screen
 from dcnn.ensemble.study import BRANCHES, Study, Subject
 from dcnn.lowrank.bayes import CHEAP_CELLS
@@ -39,15 +40,21 @@ class Findings:
     """Of one variable: by branch and name, the predictors and what they said."""
 
     subject: Subject
+    random: np.random.Generator
     screen: Screen | None = None
     windows: list[Window] = field(default_factory=list)  # as predictors see them, but unscaled
     is_done: bool = False  # nothing is left but noise
     predictors: dict[str, dict[str, Predictor]] = field(default_factory=dict)
     said: dict[str, dict[str, Belief]] = field(default_factory=dict)
 
+    @cached_property
+    def exam(self) -> Exam:
+        return Exam.of(self.subject, not self.is_done, self.random)
+
 
 def search(study: Study) -> list[Findings]:
-    job, found = study.job, [Findings(subject) for subject in study.subjects]
+    job = study.job
+    found = [Findings(own, job.random("exam", job.number(own.variable))) for own in study.subjects]
     marks = np.linspace(
         *span(job, "study"), 1 + max(len(subject.scalings) for subject in study.subjects)
     )
@@ -184,11 +191,13 @@ def _try_candidates(
 
 
 def _try_learners(trial: Trial, findings: Findings, branch: str) -> None:
-    holdout, said = findings.subject.holdout, findings.said[branch]
-    if len(tuning := np.flatnonzero(~holdout.is_audit)) < _FEWEST_TO_LEARN:
+    exam, holdout, said = findings.exam, findings.subject.holdout, findings.said[branch]
+    if len(tuning := exam.tuning) < _FEWEST_TO_LEARN:
         return
+    scene = Scene(trial.variable, holdout.cells.index)
+    blended = exam.blend(branch, said, True).mix(scene, said, lambda: exam.features)
     cells = findings.subject.scaled(branch, holdout.cells.select(tuning))
-    contest = Contest(trial.lesson, cells, [own.mean[tuning] for own in said.values()])
+    contest = Contest(trial.lesson, cells, [own.mean[tuning] for own in (blended, *said.values())])
     arena = Arena(trial, contest, findings.predictors[branch])
     for name, predictor in chain.from_iterable(learn(arena) for learn in LEARNERS):
         [own] = arena.run(f"{name}, heard", [partial(_heard, predictor, holdout.cells.index)])

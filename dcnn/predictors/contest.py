@@ -21,7 +21,9 @@ class Contest:
 
     lesson: Lesson
     cells: Cells  # the hidden ones that may choose
-    means: list[Array] = field(default_factory=list)  # at those, of each predictor so far
+    means: list[Array] = field(
+        default_factory=list
+    )  # at those, of the blend and each predictor so far
 
     def mean_of(self, predictor: Predictor) -> Array:
         return beliefs_at(predictor, self.lesson, self.cells.index).mean

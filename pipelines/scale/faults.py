@@ -15,6 +15,7 @@ from typing import Any
 
 import dask
 import numpy as np
+import pandas as pd
 import psutil
 import xarray as xr
 
@@ -141,25 +142,31 @@ class Verdict:
 
 
 def series() -> xr.DataArray:
-    """Five stations with a daily cycle and shared weather, which two feel along a curve, and one
-    only by day."""
+    """Five stations with a daily cycle and shared weather."""
     random, hours = np.random.default_rng(0), np.arange(24 * 40)[:, None]
-    weather = drift(random, 3, len(hours), 1)
     level = np.sin(hours * np.pi / 12) * random.uniform(1, 2, 5) + drift(random, 20, len(hours), 1)
-    by_day = 2 * weather * (hours % 24 < 12)
-    level += np.hstack([weather, weather, by_day, 1.5 * np.abs(weather), -np.abs(weather)])
-    own = hourly(level + 0.1 * drift(random, 3, len(hours), 5)).rename("series")
+    own = hourly(level + 0.2 * drift(random, 3, len(hours), 5)).rename("series")
     places = {name: ("site", random.uniform(40, 50, 5)) for name in ("lat", "lon")}
     return own.where(~runs(random, own.shape, 0.1, 4)).assign_coords(places)
+
+
+def curves(rows: int, seed: int) -> pd.DataFrame:
+    """Columns that follow from two of them, but not along lines."""
+    random = np.random.default_rng(seed)
+    x, y = random.uniform(-2, 2, (2, rows))
+    columns = {"u": x, "v": y, "wave": np.sin(3 * x), "bowl": x * y, "step": np.sign(np.sin(9 * y))}
+    return pd.DataFrame(columns) + random.normal(0, 0.03, (rows, 5))
 
 
 def prepare(folder: Path, until: str | None = None) -> tuple[Trial, xr.Dataset, list[str]]:
     """The trial, its answer when nothing breaks, and the stage of each of its steps."""
     random = np.random.default_rng(0)
-    # The series call on all predictors but the convex one, which the counts do.
+    # The counts call on the convex fit, the curves on the learners, the series on all others.
     counts = random.poisson(np.outer(random.gamma(1, 1, 5), random.gamma(0.2, 1, 300)))
     counts = np.where(runs(random, counts.shape, 0.1, 4), np.nan, counts)
     data = xr.Dataset({"series": series(), "counts": (("site", "kind"), counts)})
+    table = curves(1200, 0).mask(random.random((1200, 5)) < 0.2)
+    data = data.assign({name: ("row", column.to_numpy()) for name, column in table.items()})
     trial = Trial(folder / "input.zarr", folder / "filled.zarr", until)
     data.chunk(time=200).to_zarr(trial.source, consolidated=False)
     trial.complete(steps := Steps())
