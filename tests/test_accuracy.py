@@ -161,5 +161,8 @@ def test_evaluate_scores_the_baselines_as_their_formulas_do():
     for name, filled in rivals.items():
         assert scores["mae"][name] == pytest.approx((filled - series)[is_hidden].abs().mean())
     assert scores["calendar_by"] == "time of day"
-    # For a calibrated Gaussian, the one is 1 / √π and the other √(2 / π) deviations.
-    assert scores["crps"] / scores["mae"]["dcnn"] == pytest.approx(0.5**0.5, abs=0.04)
+    result = dcnn.complete(data.where(~is_hidden))
+    levels = np.arange(0.005, 1, 0.01)
+    draws = np.array([result.quantile(level).v.values[is_hidden] for level in levels])
+    energy = np.abs(draws - values[is_hidden]).mean() - np.abs(draws - draws[:, None]).mean() / 2
+    assert scores["crps"] == pytest.approx(energy, rel=0.01)

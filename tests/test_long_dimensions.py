@@ -62,14 +62,14 @@ def test_a_list_of_cells_has_an_excerpt_too():
 def test_the_local_correction_reaches_every_row_whether_or_not_the_model_is_cropped(monkeypatch):
     monkeypatch.setattr(excerpts, "CELLS", 20_000)
     data, truth = made(roughness=1.0, sides=(4, 3))
-    result = dcnn.complete(data[["tensor"]], rank=2)
+    result = dcnn.complete(data[["tensor"]], rank=2, until="local")
     assert result.summary["variables"]["tensor"]["local_correction"]
     assert result.evidence.records["tensor"].hidden.index[1].max() > 0.9 * ROWS
     said = result.summary["variables"]["tensor"]["validation_rmse"]
     assert error(result, data, truth) == pytest.approx(said, rel=0.1)
     assert error(result, data, truth) < 0.5  # the waves alone have 0.7
     monkeypatch.setattr(filling, "LONG", 2 * ROWS)
-    whole = dcnn.complete(data[["tensor"]], rank=2)
+    whole = dcnn.complete(data[["tensor"]], rank=2, until="local")
     np.testing.assert_allclose(result.filled.tensor, whole.filled.tensor, atol=1e-4)
     np.testing.assert_allclose(result.std.tensor, whole.std.tensor, atol=1e-4)
 

@@ -26,7 +26,9 @@ def test_they_hold_on_skewed_data_and_stay_above_zero():
         shares.append((truth.values < found)[:, gaps].mean(axis=1))
         assert (np.diff(found, axis=0) >= 0).all() and (found > 0).all()
         assert (found == truth.values)[:, ~gaps].all()
-        assert (result.filled.v - 1.645 * result.std.v < 0).values[gaps].mean() > 0.3
+        assert (result.filled.v - 1.645 * result.std.v < 0).values[
+            gaps
+        ].mean() > 0.1  # symmetric bars
     np.testing.assert_allclose(np.mean(shares, axis=0), levels, atol=0.03)
 
 

@@ -197,7 +197,8 @@ def _try_learners(trial: Trial, findings: Findings, branch: str) -> None:
     scene = Scene(trial.variable, holdout.cells.index)
     blended = exam.blend(branch, said, True).mix(scene, said, lambda: exam.features)
     cells = findings.subject.scaled(branch, holdout.cells.select(tuning))
-    contest = Contest(trial.lesson, cells, [own.mean[tuning] for own in (blended, *said.values())])
+    means = [own.mean[tuning] for own in (blended, *said.values())]
+    contest = Contest(trial.lesson, cells, exam.tests(holdout.cells.values, True).evidence, means)
     arena = Arena(trial, contest, findings.predictors[branch])
     for name, predictor in chain.from_iterable(learn(arena) for learn in LEARNERS):
         [own] = arena.run(f"{name}, heard", [partial(_heard, predictor, holdout.cells.index)])

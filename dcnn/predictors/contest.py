@@ -12,6 +12,7 @@ from dcnn.engine.scheduler import Graph, run_each, shared
 from dcnn.predictors.protocol import Lesson, Predictor, Trial, beliefs_at
 
 LEAST_GAIN = 0.01  # of the squared error
+_CHOICES = 2  # that the tests themselves make for a learner: its weight and its size
 _BULK = 0.995  # of the errors. Larger ones count as that, or a few bad readings would decide
 
 
@@ -21,6 +22,7 @@ class Contest:
 
     lesson: Lesson
     cells: Cells  # the hidden ones that may choose
+    evidence: float  # as how many independent tests they count
     means: list[Array] = field(
         default_factory=list
     )  # at those, of the blend and each predictor so far
@@ -29,7 +31,7 @@ class Contest:
         return beliefs_at(predictor, self.lesson, self.cells.index).mean
 
     def gain(self, means: Sequence[Array]) -> float:
-        """The share of the squared error that these would take off the best mix so far."""
+        """The share of the squared error that these would take off, beyond what chance would."""
         from scipy.optimize import nnls  # slow to import
 
         def errors(members: Sequence[Array], weights: Array) -> Array:
@@ -42,7 +44,7 @@ class Contest:
             np.sum((weights * errors(own, weights)) ** 2) + 1e-30
             for own in (self.means, [*self.means, *means])
         )
-        return float(1 - after / before)
+        return float(1 - after / before) - _CHOICES / self.evidence
 
 
 @dataclass(frozen=True)
