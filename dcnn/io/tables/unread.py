@@ -8,6 +8,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+import pyarrow as pa
 import xarray as xr
 
 from dcnn.core.cells import Cells
@@ -48,6 +49,7 @@ class Origin:
             member.axes[member.dims.index(dim)],
             counts[layout.orders.get(dim, slice(None))],
         )
+        pa.default_memory_pool().release_unused()  # or it keeps what sorting the labels took
         return Unread(
             [part for table in self.tables if table.bulk for part in table.bulk.parts],
             partial(_cells, reader, self.group, layout, shape),
