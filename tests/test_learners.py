@@ -1,14 +1,22 @@
 """Mixtures and trees: beside a dense formula, on curves that atoms miss, and where they lose."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy.stats import multivariate_normal
 
 import dcnn
+from dcnn.engine import cluster
+from dcnn.engine.scheduler import InProcess
+from dcnn.ensemble import search
+from dcnn.predictors.contest import Contest
 from dcnn.predictors.mixture import Components
 from dcnn.predictors.trees import predictor as trees
 from pipelines.scale.faults import curves
+from pipelines.scenarios.cases import hourly
 
 
 def punched(truth, seed=0, share=0.2):
@@ -80,3 +88,24 @@ def test_trees_that_gain_nothing_end_with_their_trial(monkeypatch):
     monkeypatch.delattr(trees, "_grown")
     summary = dcnn.complete(punched(frame)).summary
     assert tried and trees.NAME not in summary["variables"]["c0"]["predictors"]
+
+
+def test_a_column_without_values_and_many_threads_change_no_other_tree(monkeypatch):
+    truth = xr.DataArray(curves(1200, 0).assign(empty=np.nan), dims=("row", "column"), name="x")
+    given = truth.where(np.random.default_rng(0).random(truth.shape) > 0.2)
+    results = []
+    for threads in (1, 8):
+        monkeypatch.setattr(cluster, "InProcess", partial(InProcess, threads=threads))
+        results.append(dcnn.complete(given))
+    assert trees.NAME in results[0].summary["variables"]["x"]["predictors"]
+    xr.testing.assert_equal(*(own.filled for own in results))
+
+
+def test_a_single_new_time_is_folded_in_without_them(monkeypatch):
+    monkeypatch.setattr(Contest, "gain", lambda *_: 1)
+    monkeypatch.setattr(search, "LEARNERS", [trees.learn])
+    truth = hourly(curves(1001, 0).to_numpy()).rename("x")
+    given = truth.where(np.random.default_rng(0).random(truth.shape) > 0.2)
+    result = dcnn.complete(given[:-1])
+    assert trees.NAME in result.summary["variables"]["x"]["predictors"]
+    assert result.model.complete(truth[-1:].where(truth.site != "s2")).filled.x.notnull().all()

@@ -60,6 +60,7 @@ class Lens:
     def moved(self, move: Move, variable: Variable) -> Lens | None:
         kept = (move.keeps(variable.dims[k], variable.shape[k]) for k in self.row_axes(variable))
         is_placed = all(variable.dims[k] not in move.unplaced for k in variable.ordered_axes)
+        is_placed &= move.variable(variable).ordered_axes == variable.ordered_axes
         guide = self.guide and self.guide.moved(move, variable)
         if not (all(kept) and is_placed) or (self.guide and not guide):
             return None
@@ -138,17 +139,20 @@ class View:
         return np.array(self.lens.guide.predict(self.scene))
 
     @cached_property
-    def running_means(self) -> list[tuple[Array, Array, Array]]:
+    def running_means(self) -> list[list[Array]]:
         """For each span: of the values, of the surprises, and of the size of those."""
         from scipy.ndimage import uniform_filter1d  # slow to import
 
-        values, surprises, axis = self.values, self.anomalies[2], cast(int, self.lens.axis)
-        parts = [values == values, *map(np.nan_to_num, (values, surprises, np.abs(surprises)))]
-        stack, means = np.array(parts, np.float32), []
+        def running(values: Array, span: int) -> Array:
+            return uniform_filter1d(np.nan_to_num(values), span, self.lens.axis, "f4", "constant")
+
+        surprises, means = self.anomalies[2], []
+        parts = (self.values, surprises, np.abs(surprises))
         for span in _SPANS:
-            share, *sums = uniform_filter1d(stack, span, axis + 1, mode="constant")
+            share = running(self.values == self.values, span)
             share[share < 0.5 / span] = np.nan
-            means.append(tuple(own / share for own in sums))
+            ratios = (np.clip(running(own, span) / share, _ABSENT, -_ABSENT) for own in parts)
+            means.append([own.astype(np.float16) for own in ratios])  # they would double the memory
         return means
 
     @cached_property

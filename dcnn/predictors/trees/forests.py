@@ -1,5 +1,6 @@
 """Grow and ask boosted trees. They run on one thread, so no resource changes an answer."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from dcnn.core.records import Array, record
 
+ALL = -1  # in place of a quantity
 _BINS = 2**13  # of all features together
 _LOOKED_AT = 3.5  # features for a tree, per root of their number
 _SHAPE = {"max_depth": 8, "min_child_weight": 20, "reg_lambda": 10, "eval_metric": "mae"}
@@ -21,10 +23,22 @@ _WIDTH_ROUNDS = 20
 class Examples(NamedTuple):
     features: Array  # (cells, features)
     errors: Array  # the truth minus the first guess
-    columns: Array
+    quantities: Array
 
-    def select(self, which: Array) -> Examples:
-        return Examples(*(own[which] for own in self))
+    @classmethod
+    def joined(cls, parts: Iterable[Examples], most: int) -> Examples:
+        """Of no more than so many in all. Each part is let go at once, as they are large."""
+        whole, count = list[Array](), 0
+        for part in parts:
+            whole = whole or [np.empty((most, *own.shape[1:]), own.dtype) for own in part]
+            for array, own in zip(whole, part):
+                array[count : count + len(own)] = own
+            count += len(part.errors)
+        return cls(*(own[:count] for own in whole))
+
+    def of(self, quantity: int) -> Examples:
+        is_own = self.quantities == quantity
+        return self if quantity == ALL else Examples(*(own[is_own] for own in self))
 
 
 class Pace(NamedTuple):

@@ -19,10 +19,9 @@ from dcnn.predictors.contest import LEAST_GAIN, Arena, Contest, side_by_side
 from dcnn.predictors.process import stations
 from dcnn.predictors.protocol import Belief, Lesson, Predictor, Scene, Trial, scenes
 from dcnn.predictors.trees.features import Lens, View
-from dcnn.predictors.trees.forests import Examples, Forest, Nursery, Pace, answer
+from dcnn.predictors.trees.forests import ALL, Examples, Forest, Nursery, Pace, answer
 
 NAME = "boosted trees"
-ALL = -1  # in place of a quantity
 
 
 class Size(NamedTuple):
@@ -36,7 +35,7 @@ _TRIAL, _IN_EARNEST = Pace(25, 0.3), Pace(150, 0.12)
 _TRIAL_SIZE, _TESTED_SIZE, _FINAL_SIZE = Size(1, 50_000), Size(2, 200_000), Size(4, 500_000)
 _BAGS = 2  # forests for all cells, each on its own examples
 _STAMPED, _SCATTERED = 0.1, 0.05  # of the observed cells, in one draw
-_FEWEST = 200, 20  # examples and tests, for a forest
+_FEWEST_EXAMPLES, _FEWEST_TESTS = 200, 20  # for a forest
 _MOST_QUANTITIES = 64
 
 
@@ -86,7 +85,9 @@ def learn(arena: Arena) -> Iterator[tuple[str, Trees]]:
     lens = Lens.learn(lesson, cast(calendar.Calendar, known[calendar.NAME]), guide)
     plans = [[ALL]]
     if variable.has_quantities and lens.peers.size and variable.shape[-1] <= _MOST_QUANTITIES:
-        plans.append(list(range(variable.shape[-1])))
+        counts = np.bincount(arena.contest.cells.index[-1])
+        plans.append(np.flatnonzero(counts >= _FEWEST_TESTS).tolist())
+    plans = list(filter(None, plans))
     means = arena.run(f"{NAME} on trial", [partial(_tried, lens, own) for own in plans])
     gains = [arena.contest.gain([own]) for own in means]
     if max(gains) < LEAST_GAIN:
@@ -121,7 +122,7 @@ def _tried(lens: Lens, plan: list[int], contest: Contest) -> Array:
     examples, tests = _drawn(lens, contest.lesson, plan, _TRIAL_SIZE, 0), _tests(lens, contest)
     mean = contest.cells.values - tests.errors
     for quantity, nursery in _nurseries(examples, tests, plan):
-        cells = _of(tests.columns, quantity)
+        cells = _of(tests.quantities, quantity)
         mean[cells] += answer(nursery.mean(_TRIAL), tests.features[cells])
     return mean
 
@@ -135,7 +136,7 @@ def _regrown(
     lens: Lens, forests: list[tuple[int, Forest]], bag: int, lesson: Lesson
 ) -> list[tuple[int, Forest]]:
     examples = _drawn(lens, lesson, [k for k, _ in forests], _FINAL_SIZE, bag)
-    nurseries = (Nursery(examples.select(_of(examples.columns, k))) for k, _ in forests)
+    nurseries = (Nursery(examples.of(k)) for k, _ in forests)
     return [(k, new.regrown(own, _IN_EARNEST.rate)) for (k, own), new in zip(forests, nurseries)]
 
 
@@ -143,16 +144,21 @@ def _nurseries(
     examples: Examples, tests: Examples, plan: list[int]
 ) -> Iterator[tuple[int, Nursery]]:
     for quantity in plan:
-        parts = [own.select(_of(own.columns, quantity)) for own in (examples, tests)]
-        if all(len(own.errors) >= fewest for own, fewest in zip(parts, _FEWEST)):
-            yield quantity, Nursery(*parts)
+        if len((own := examples.of(quantity)).errors) >= _FEWEST_EXAMPLES:
+            yield quantity, Nursery(own, tests.of(quantity))
 
 
 def _drawn(lens: Lens, lesson: Lesson, plan: list[int], size: Size, bag: int) -> Examples:
-    """Hide more cells, in the shape of the gaps, again and again."""
-    variable, random, parts = lesson.variable, generator(*lesson.seed, "trees", bag), []
-    count = size.per_cell * sum(np.count_nonzero(w.values == w.values) for w in lesson.windows)
+    count = size.per_cell * sum(int(np.sum(w.values == w.values)) for w in lesson.windows)
     count = min(count, size.most) // (_BAGS if ALL in plan and size != _TRIAL_SIZE else 1)
+    return Examples.joined(_redrawn(lens, lesson, plan, count, bag), count)
+
+
+def _redrawn(
+    lens: Lens, lesson: Lesson, plan: list[int], count: int, bag: int
+) -> Iterator[Examples]:
+    """Hide so many more cells, in the shape of the gaps, a few at a time. Gives the plan's."""
+    variable, random = lesson.variable, generator(*lesson.seed, "trees", bag)
     for window in cycle(lesson.windows):
         observed = window.values == window.values
         quota = int(_STAMPED * np.count_nonzero(observed))
@@ -164,23 +170,19 @@ def _drawn(lens: Lens, lesson: Lesson, plan: list[int], size: Size, bag: int) ->
         if ALL not in plan:
             cells = cells[np.isin(cells % variable.shape[-1], plan)]
         scene = Scene(variable, cells, window.box, np.where(is_hidden, np.nan, window.values))
-        parts += _examples(lens, scene, scene.pick(window.values))
+        yield from _examples(lens, scene, scene.pick(window.values))
         if count <= 0:
-            break
-    return Examples(*map(np.concatenate, zip(*parts)))
+            return
 
 
 def _tests(lens: Lens, contest: Contest) -> Examples:
     lesson, cells = contest.lesson, contest.cells
-    places, parts = [], []
-    for which, scene in scenes(lesson.variable, lesson.windows, cells.index):
-        places.append(which)
-        parts += _examples(lens, scene, cells.values[which])
-    return Examples(*map(np.concatenate, zip(*parts))).select(np.argsort(np.concatenate(places)))
+    places, seen = zip(*scenes(lesson.variable, lesson.windows, cells.index))
+    parts = map(partial(_examples, lens), seen, (cells.values[own] for own in places))
+    order = np.argsort(np.concatenate(places))
+    return Examples(*(own[order] for own in Examples.joined(chain(*parts), len(cells))))
 
 
-def _examples(lens: Lens, scene: Scene, truth: Array) -> list[Examples]:
-    return [
-        Examples(features, truth[part] - guess, scene.index[-1, part])
-        for part, guess, features in View(lens, scene).chunks()
-    ]
+def _examples(lens: Lens, scene: Scene, truth: Array) -> Iterator[Examples]:
+    for part, guess, features in View(lens, scene).chunks():
+        yield Examples(features, truth[part] - guess, scene.index[-1, part])
