@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
+
+import numpy as np
 
 from dcnn.core.records import Array, record
 from dcnn.engine.scheduler import Graph, add_task, kept, literal
@@ -43,7 +45,10 @@ class Attempts:
             ready = [own for own in agenda.affordable() if own.name not in self.made]
         elif not first.is_task:
             base = self.made.get(first.needs or "")
-            self.made[first.name] = _attempt(first, self.trial.lesson, base, self.index)
+            learnt = _learnt(first, self.trial.lesson, base)
+            self.made[first.name] = _with(
+                learnt, _hear((self.trial, self.joint, self.index), learnt, slice(None))
+            )
             return
         names = [own.name for own in ready]
         state = f"{self.trial.key}/{'; '.join(names)}/tried"
@@ -52,12 +57,15 @@ class Attempts:
     def _as_tasks(self, candidates: list[Candidate]) -> list[Attempt]:
         graph: Graph = {}
         job, refs = self.trial.fitter.job, {name: literal(own) for name, own in self.made.items()}
+        keys = []
         for own in candidates:
             base = refs.get(own.needs or "")
-            refs[own.name] = add_task(
-                graph, "candidate", _task, self._kit, literal(own.name), base
-            ).ref()
-        attempts = job.engine.compute(graph, list(graph))
+            learnt = add_task(graph, "candidate", _task, self._kit, literal(own.name), base).ref()
+            parts = self.trial.lesson.each_window if own.stage == "local" else [slice(None)]
+            said = (add_task(graph, "hear", _hear, self._kit, learnt, literal(k)) for k in parts)
+            keys.append(add_task(graph, "hear", _with, learnt, *(s.ref() for s in said)).key)
+            refs[own.name] = learnt
+        attempts = job.engine.compute(graph, keys)
         job.driver.passes += sum(own.passes for own in attempts)
         return attempts
 
@@ -75,16 +83,25 @@ class Attempts:
 
 
 def _task(kit: tuple[Trial, LowRank, Array], name: str, base: Attempt | None) -> Attempt:
-    trial, joint, index = kit
+    trial, joint, _ = kit
     trial = replace(trial, fitter=trial.fitter.detached())
     candidate = next(own for own in proposed(trial, joint) if own.name == name)
-    attempt = _attempt(candidate, trial.lesson, base, index)
+    attempt = _learnt(candidate, trial.lesson, base)
     return replace(attempt, passes=trial.fitter.job.driver.passes)
 
 
-def _attempt(candidate: Candidate, lesson: Lesson, base: Attempt | None, index: Array) -> Attempt:
-    if (base and base.predictor is None) or not (
-        predictor := candidate.learn(lesson, base and base.predictor)
-    ):
-        return Attempt(None)
-    return Attempt(predictor, tuple(beliefs_at(predictor, lesson, index)))
+def _learnt(candidate: Candidate, lesson: Lesson, base: Attempt | None) -> Attempt:
+    is_baseless = base is not None and base.predictor is None
+    return Attempt(None if is_baseless else candidate.learn(lesson, base and base.predictor))
+
+
+def _hear(kit: tuple[Trial, LowRank, Array], attempt: Attempt, windows: slice) -> Belief | None:
+    """A predictor without neighbours knows all cells at once, in the first part."""
+    predictor = attempt.predictor
+    if predictor is None or (windows.start and not predictor.is_local):
+        return None
+    return beliefs_at(predictor, kit[0].lesson, kit[2], windows)
+
+
+def _with(attempt: Attempt, *parts: Belief | None) -> Attempt:
+    return replace(attempt, said=tuple(reduce(np.add, own) for own in zip(*filter(None, parts))))

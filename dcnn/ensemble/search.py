@@ -201,10 +201,13 @@ def _try_learners(trial: Trial, findings: Findings, branch: str) -> None:
     contest = Contest(trial.lesson, cells, exam.tests(holdout.cells.values, True).evidence, means)
     arena = Arena(trial, contest, findings.predictors[branch])
     for name, predictor in chain.from_iterable(learn(arena) for learn in LEARNERS):
-        [own] = arena.run(f"{name}, heard", [partial(_heard, predictor, holdout.cells.index)])
+        calls = [partial(_heard, predictor, scene.index, k) for k in trial.lesson.each_window]
+        own = np.sum(arena.run(f"{name}, heard", calls), axis=0)
         findings.predictors[branch][name], said[name] = predictor, Belief(*own)
         contest.means.append(said[name].mean[tuning])
 
 
-def _heard(predictor: Predictor, index: Array, contest: Contest) -> tuple[Array, ...]:
-    return tuple(beliefs_at(predictor, contest.lesson, index))
+def _heard(
+    predictor: Predictor, index: Array, windows: slice, contest: Contest
+) -> tuple[Array, ...]:
+    return tuple(beliefs_at(predictor, contest.lesson, index, windows))

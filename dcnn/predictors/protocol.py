@@ -88,6 +88,10 @@ class Lesson:
     sample: Cells
     seed: tuple[int, ...]
 
+    @property
+    def each_window(self) -> list[slice]:
+        return [slice(k, k + 1) for k in range(len(self.windows))]
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -142,12 +146,15 @@ class Predictor:
         return []
 
 
-def beliefs_at(predictor: Predictor, lesson: Lesson, index: Array) -> Belief:
-    """About hidden cells, each from the window of its own tile."""
+def beliefs_at(
+    predictor: Predictor, lesson: Lesson, index: Array, windows: slice = slice(None)
+) -> Belief:
+    """About hidden cells, each from the window of its own tile. With only some `windows`, the
+    other cells get zeros, so that the parts add up."""
     if not predictor.is_local:
         return predictor.predict(Scene(lesson.variable, index))
     said = np.zeros((2, index.shape[1]), np.float32)
-    for cells, scene in scenes(lesson.variable, lesson.windows, index):
+    for cells, scene in scenes(lesson.variable, lesson.windows[windows], index):
         said[:, cells] = predictor.predict(scene)
     return Belief(*said)
 

@@ -88,13 +88,14 @@ def learn(arena: Arena) -> Iterator[tuple[str, Trees]]:
         counts = np.bincount(arena.contest.cells.index[-1])
         plans.append(np.flatnonzero(counts >= _FEWEST_TESTS).tolist())
     plans = list(filter(None, plans))
-    means = arena.run(f"{NAME} on trial", [partial(_tried, lens, own) for own in plans])
+    tests = _tests(arena, lens)
+    means = arena.run(f"{NAME} on trial", [partial(_tried, lens, tests, own) for own in plans])
     gains = [arena.contest.gain([own]) for own in means]
     if max(gains) < LEAST_GAIN:
         return
     plan = plans[int(np.argmax(gains))]
     shares = _shared_out(arena.trial, [(own, None) for own in plan * (_BAGS if ALL in plan else 1)])
-    calls = [partial(_grown, lens, [k for k, _ in own], bag) for bag, own in shares]
+    calls = [partial(_grown, lens, tests, [k for k, _ in own], bag) for bag, own in shares]
     if forests := _joined(arena.run(NAME, calls)):
         yield NAME, Trees(lens, forests)
 
@@ -117,9 +118,9 @@ def _of(quantities: Array, quantity: int) -> Array:
     return (quantities == quantity) | (quantity == ALL)
 
 
-def _tried(lens: Lens, plan: list[int], contest: Contest) -> Array:
+def _tried(lens: Lens, tests: Examples, plan: list[int], contest: Contest) -> Array:
     """What a few trees say of the hidden cells."""
-    examples, tests = _drawn(lens, contest.lesson, plan, _TRIAL_SIZE, 0), _tests(lens, contest)
+    examples = _drawn(lens, contest.lesson, plan, _TRIAL_SIZE, 0)
     mean = contest.cells.values - tests.errors
     for quantity, nursery in _nurseries(examples, tests, plan):
         cells = _of(tests.quantities, quantity)
@@ -127,8 +128,10 @@ def _tried(lens: Lens, plan: list[int], contest: Contest) -> Array:
     return mean
 
 
-def _grown(lens: Lens, plan: list[int], bag: int, contest: Contest) -> list[tuple[int, Forest]]:
-    examples, tests = _drawn(lens, contest.lesson, plan, _TESTED_SIZE, bag), _tests(lens, contest)
+def _grown(
+    lens: Lens, tests: Examples, plan: list[int], bag: int, contest: Contest
+) -> list[tuple[int, Forest]]:
+    examples = _drawn(lens, contest.lesson, plan, _TESTED_SIZE, bag)
     return [(k, own.forest(_IN_EARNEST)) for k, own in _nurseries(examples, tests, plan)]
 
 
@@ -175,12 +178,20 @@ def _redrawn(
             return
 
 
-def _tests(lens: Lens, contest: Contest) -> Examples:
+def _tests(arena: Arena, lens: Lens) -> Examples:
+    """The contest's cells, in their order."""
+    calls = [partial(_tests_in, lens, own) for own in arena.contest.lesson.each_window]
+    found = chain.from_iterable(arena.run(f"{NAME}, tests", calls))
+    places, *parts = map(np.concatenate, zip(*found))
+    return Examples(*(own[np.argsort(places)] for own in parts))
+
+
+def _tests_in(lens: Lens, windows: slice, contest: Contest) -> list[tuple[Array, ...]]:
     lesson, cells = contest.lesson, contest.cells
-    places, seen = zip(*scenes(lesson.variable, lesson.windows, cells.index))
-    parts = map(partial(_examples, lens), seen, (cells.values[own] for own in places))
-    order = np.argsort(np.concatenate(places))
-    return Examples(*(own[order] for own in Examples.joined(chain(*parts), len(cells))))
+    return [
+        (places, *Examples.joined(_examples(lens, scene, cells.values[places]), len(places)))
+        for places, scene in scenes(lesson.variable, lesson.windows[windows], cells.index)
+    ]
 
 
 def _examples(lens: Lens, scene: Scene, truth: Array) -> Iterator[Examples]:
