@@ -32,6 +32,7 @@ def test_the_error_is_that_of_least_squares_on_the_true_rank(name, knows_rank):
     assert result.summary["atoms"] <= case.rank + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "cells"), [((1500, 1000, 1000), 4.5e6), ((600, 500, 400), 3e5)])
 def test_a_vast_tensor_shows_its_atoms_without_a_coupled_matrix(shape, cells):
     """The first is lost in a sample that only counts rows, the second without the cap."""

@@ -168,6 +168,7 @@ def test_the_last_days_fold_in_nearly_as_well_as_a_refit(random, columns):
     assert rmse(folded, truth[1500:], gaps[1500:]) < 1.1 * rmse(refit, truth[1500:], gaps[1500:])
 
 
+@pytest.mark.slow
 def test_a_panel_of_countries_gets_no_zero_and_beats_straight_lines(shared_data):
     table = pd.read_csv(shared_data / "tables" / "gapminder.csv").set_index(["country", "year"])
     gdp = table.gdp.unstack("country")

@@ -48,6 +48,7 @@ def test_a_radius_refuses_values_whose_squares_overflow():
         dcnn.complete(gappy(*ODD["huge"]), radius=2)
 
 
+@pytest.mark.slow
 def test_a_list_with_few_cells_per_row_is_still_fitted():
     random, shape = np.random.default_rng(0), (2000,) * 3
     factors = random.normal(1, 0.3, (3, 2000))

@@ -144,9 +144,7 @@ def main() -> None:
         gains.append([case.name, *contributions(*found[0])])
         print(*rows[-1], *gains[-1], np.array(figures)[:, 0], sep=" | ", flush=True)
     header = ["case", "error", "best known", "dcnn", *(f"{own:.0%} holds" for own in _LEVELS)]
-    table = (
-        f"{markdown([*header, 'seconds'], rows)}\n\nEach is a mean over {arguments.seeds} seeds."
-    )
+    table = f"{markdown([*header, 'seconds'], rows)}\n\nSeeds behind each mean: {arguments.seeds}."
     without = markdown(["case", *_KINDS], gains)
     write_tables("accuracy.md", {"specialists": table, "contributions": without})
 
