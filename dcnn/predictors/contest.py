@@ -23,9 +23,7 @@ class Contest:
     lesson: Lesson
     cells: Cells  # the hidden ones that may choose
     evidence: float  # as how many independent tests they count
-    means: list[Array] = field(
-        default_factory=list
-    )  # at those, of the blend and each predictor so far
+    means: list[Array] = field(default_factory=list)  # of the blend and each predictor so far
 
     def mean_of(self, predictor: Predictor) -> Array:
         return beliefs_at(predictor, self.lesson, self.cells.index).mean

@@ -67,10 +67,8 @@ def _learn(lesson: Lesson, usual: Calendar) -> Stations:
         anomalies = window.values - usual.mean(variable, window.box)
         places = places_of(anomalies == anomalies)
         places = random.choice(places, min(_TERMS // len(lesson.windows), len(places)), False)
-        index, network = (
-            Scene(variable, places, window.box).index,
-            _Network(variable, window.box, anomalies),
-        )
+        index = Scene(variable, places, window.box).index
+        network = _Network(variable, window.box, anomalies)
         # Half of the cells go without their own series, as a new station does.
         around = network.around(index, random.random(len(places)) < 0.5)
         parts.append((*around, quantities_at(index, count)))
