@@ -146,10 +146,10 @@ class View:
         def running(values: Array, span: int) -> Array:
             return uniform_filter1d(np.nan_to_num(values), span, self.lens.axis, "f4", "constant")
 
-        surprises, means = self.anomalies[2], []
+        observed, surprises, means = self.values == self.values, self.anomalies[2], []
         parts = (self.values, surprises, np.abs(surprises))
         for span in _SPANS:
-            share = running(self.values == self.values, span)
+            share = running(observed, span)
             share[share < 0.5 / span] = np.nan
             ratios = (np.clip(running(own, span) / share, _ABSENT, -_ABSENT) for own in parts)
             means.append([own.astype(np.float16) for own in ratios])  # they would double the memory

@@ -37,8 +37,10 @@ class Examples(NamedTuple):
         return cls(*(own[:count] for own in whole))
 
     def of(self, quantity: int) -> Examples:
+        if quantity == ALL:
+            return self
         is_own = self.quantities == quantity
-        return self if quantity == ALL else Examples(*(own[is_own] for own in self))
+        return Examples(*(own[is_own] for own in self))
 
 
 class Pace(NamedTuple):

@@ -86,8 +86,8 @@ def learn(arena: Arena) -> Iterator[tuple[str, Trees]]:
     plans = [[ALL]]
     if variable.has_quantities and lens.peers.size and variable.shape[-1] <= _MOST_QUANTITIES:
         counts = np.bincount(arena.contest.cells.index[-1])
-        plans.append(np.flatnonzero(counts >= _FEWEST_TESTS).tolist())
-    plans = list(filter(None, plans))
+        if tested := np.flatnonzero(counts >= _FEWEST_TESTS).tolist():
+            plans.append(tested)
     tests = _tests(arena, lens)
     means = arena.run(f"{NAME} on trial", [partial(_tried, lens, tests, own) for own in plans])
     gains = [arena.contest.gain([own]) for own in means]
@@ -183,7 +183,8 @@ def _tests(arena: Arena, lens: Lens) -> Examples:
     calls = [partial(_tests_in, lens, own) for own in arena.contest.lesson.each_window]
     found = chain.from_iterable(arena.run(f"{NAME}, tests", calls))
     places, *parts = map(np.concatenate, zip(*found))
-    return Examples(*(own[np.argsort(places)] for own in parts))
+    order = np.argsort(places)
+    return Examples(*(own[order] for own in parts))
 
 
 def _tests_in(lens: Lens, windows: slice, contest: Contest) -> list[tuple[Array, ...]]:
